@@ -1,0 +1,1 @@
+"""From a NumPyro model to a kernel and its results. Alone touches NumPyro's internals."""

@@ -1,0 +1,208 @@
+"""DDHMC as a NumPyro kernel."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.util import is_prng_key
+
+from ddhmc_jax.infer.guesses import Guesses
+from ddhmc_jax.infer.launch import Launch, SearchOptions, is_traced, prepare
+from ddhmc_jax.infer.model import BoundModel, Model, Values
+from ddhmc_jax.infer.resume import fitted_to, resume_and_advance
+from ddhmc_jax.infer.state import ChainState, advance, first_state
+from ddhmc_jax.mcmc import algorithm
+from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.mcmc.search.find import check_num_starts
+from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE
+
+Kwargs = Mapping[str, Any] | None
+
+
+class DDHMC(MCMCKernel):
+    """Data-driven HMC: a replacement for ``NUTS(model)`` that moves between modes.
+
+    Before the first step it searches once for the posterior's modes. Each iteration then tries a
+    jump to one of them and makes a local move. The chain samples the posterior exactly whatever
+    the search finds, but a mode that it misses is unlikely to be visited: see
+    :func:`mode_summary`.
+
+    Args:
+        model: A NumPyro model.
+        guesses: Dicts of values near modes that you know of, in the model's own units, for any
+            subset of the sites. They add to the search.
+        proposal: A table to use instead of searching, such as another kernel's ``proposal``.
+        search_seed: Seeds the search, which all chains share.
+        num_starts: How many starts to optimise. By default the search goes on until it looks
+            complete, within a budget that falls with the model's cost.
+        target_accept_prob: The local move's target, as for NUTS. Raise it against divergences.
+        progress_bar: Whether the search shows one. By default it does in terminals and notebooks.
+
+    Example:
+        >>> import jax, numpyro, numpyro.distributions as dist, ddhmc_jax as dd
+        >>> def model(y):
+        ...     x = numpyro.sample("x", dist.Normal(0.0, 3.0))
+        ...     numpyro.sample("y", dist.Normal(x**2, 0.5), obs=y)
+        >>> kernel = dd.DDHMC(model)
+        >>> mcmc = numpyro.infer.MCMC(kernel, num_warmup=200, num_samples=1000, progress_bar=False)
+        >>> mcmc.run(jax.random.key(0), 9.0)
+        >>> bool(0.4 < (mcmc.get_samples()["x"] > 0).mean() < 0.6)
+        True
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        guesses: Guesses | None = None,
+        proposal: Proposal | None = None,
+        search_seed: int = 0,
+        *,
+        num_starts: int | None = None,
+        target_accept_prob: float = TARGET_ACCEPTANCE,
+        progress_bar: bool | None = None,
+    ) -> None:
+        if not callable(model):
+            raise TypeError(f"`model` must be a NumPyro model function, not a {type(model)}.")
+        guesses = [] if guesses is None else list(guesses)
+        if not all(isinstance(guess, Mapping) for guess in guesses):
+            raise TypeError("`guesses` must be a list of dicts, such as [{'x': 1.0}, {'x': -1.0}].")
+        if guesses and proposal is not None:
+            raise ValueError("`proposal` replaces the search that `guesses` feed. Pass only one.")
+        if not isinstance(search_seed, int | np.integer) or search_seed < 0:
+            raise TypeError(f"`search_seed` must be a non-negative integer, not {search_seed!r}.")
+        check_num_starts(num_starts)
+        algorithm.check_target_acceptance(target_accept_prob, "target_accept_prob")
+        self.model = model
+        self._options = SearchOptions(guesses, proposal, search_seed, num_starts, progress_bar)
+        self._target_acceptance = target_accept_prob
+        self._launch: Launch | None = None
+        self._bound: BoundModel | None = None
+        self._steps_take_data = False
+
+    @property
+    def sample_field(self) -> str:
+        return "z"
+
+    @property
+    def default_fields(self) -> tuple[str, ...]:
+        from_hmc = "diverging", "potential_energy", "energy", "accept_prob", "num_steps"
+        return "z", *from_hmc, "adapt_state.step_size", "candidate", "jump_accepted"
+
+    @property
+    def proposal(self) -> Proposal | None:
+        """The table that the latest run began with."""
+        return self._options.proposal if self._launch is None else self._launch.proposal
+
+    def search(self, *model_args: Any, **model_kwargs: Any) -> Proposal:
+        """Run the search alone, for use as ``proposal=`` where the data will be traced."""
+        return self._prepare(BoundModel(self.model, model_args, model_kwargs)).proposal
+
+    def init(
+        self,
+        rng_key: PRNGKeyArray,
+        num_warmup: int,
+        init_params: Values | None = None,
+        model_args: tuple = (),
+        model_kwargs: Kwargs = None,
+    ) -> ChainState:
+        model = BoundModel(self.model, model_args, model_kwargs)
+        launch = self._prepare(model)
+
+        def start(key: PRNGKeyArray, params: Values | None) -> ChainState:
+            state = first_state(key, launch, num_warmup)
+            if params is None:
+                return state
+            position = _overridden(state.z, params)
+            return state.at(jax.jit(algorithm.init, static_argnums=1)(position, model.logdensity))
+
+        state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
+        if not is_traced(state) and not np.isfinite(state.potential_energy).all():
+            raise ValueError("The density is zero or NaN at `init_params`. Move or omit them.")
+        return state
+
+    def sample(self, state: ChainState, model_args: tuple, model_kwargs: Kwargs) -> ChainState:
+        model = BoundModel(self.model, model_args, model_kwargs)
+
+        def step(state: ChainState) -> ChainState:
+            return advance(state, model.logdensity, self._target_acceptance)
+
+        def one_chain(state: ChainState) -> ChainState:
+            return resume_and_advance(state, lambda state: self._launch_for(model, state), step)
+
+        return (one_chain if is_prng_key(state.rng_key) else jax.vmap(one_chain))(state)
+
+    def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Values], Values]:
+        return self._bind(model_args, model_kwargs).compiled_constrain
+
+    def get_diagnostics_str(self, state: ChainState) -> str:
+        steps, mean = (np.asarray(field) for field in (state.num_steps, state.mean_accept_prob))
+        return f"{steps} steps. acc. prob={mean:.2f}"
+
+    def launch_of(self, model: BoundModel, fingerprint: np.ndarray) -> Launch:
+        """What a run began with. The kernel may have served other data since."""
+        launch = self._launch
+        if launch is not None and np.array_equal(launch.fingerprint, fingerprint):
+            return launch
+        return prepare(model, self._options, None)
+
+    @property
+    def _sample_fn(self) -> Callable[..., ChainState] | None:
+        """NumPyro skips ``init`` on resuming unless this is None.
+
+        Under ``jit_model_args`` only ``init`` sees the values of new data, so it has to run.
+        """
+        return None if self._bound is None or self._steps_take_data else self.sample
+
+    def __getstate__(self) -> dict[str, Any]:
+        launch = None if is_traced(self._launch) else self._launch
+        return self.__dict__ | {"_bound": None, "_launch": launch}
+
+    def _bind(self, args: tuple, kwargs: Kwargs) -> BoundModel:
+        model = BoundModel(self.model, args, kwargs)
+        return self._bound if self._bound is not None and self._bound.shares_data(model) else model
+
+    def _prepare(self, model: BoundModel) -> Launch:
+        launch = prepare(model, self._options, self._launch)
+        if launch is not self._launch or self._bind(model.args, model.kwargs) is not self._bound:
+            self._launch, self._bound = launch, model
+        return launch
+
+    def _launch_for(self, model: BoundModel, state: ChainState) -> Launch:
+        """The launch for the data of this step, in the shape of the chain's table."""
+        table = jax.eval_shape(lambda: state.adapt_state.warmup.proposal)
+        launch = self._launch
+        if launch is None or is_traced(launch):
+            return fitted_to(prepare(model, self._options, None), table)
+        if self._bind(model.args, model.kwargs) is self._bound:
+            return fitted_to(launch, table)
+        if not is_traced((model.args, model.kwargs)):
+            return fitted_to(self._prepare(model), table)
+
+        # The compiled step outlives the data, so it asks for what the latest `init` found.
+        self._steps_take_data = True
+        shapes = jax.eval_shape(lambda: launch._replace(proposal=state.adapt_state.warmup.proposal))
+        return jax.pure_callback(
+            lambda _: fitted_to(self._launch or launch, table),
+            shapes,
+            state.i,
+            vmap_method="sequential",
+        )
+
+
+def _overridden(position: Values, params: Values) -> Values:
+    for name, value in params.items():
+        if name not in position:
+            raise ValueError(
+                f"`init_params` names '{name}', which is not a latent site. "
+                f"Choose from {list(position)}."
+            )
+        if jnp.shape(value) != position[name].shape:
+            raise ValueError(
+                f"`init_params` for site '{name}' must be unconstrained, of shape "
+                f"{position[name].shape} for each chain, not {jnp.shape(value)}."
+            )
+    return {name: jnp.asarray(params.get(name, z), z.dtype) for name, z in position.items()}

@@ -1,0 +1,163 @@
+"""Where the mass lies, and whether to believe it."""
+
+import html
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Float, Int
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import MCMC
+
+from ddhmc_jax.infer.run import FinishedRun, finished_run
+from ddhmc_jax.mcmc.proposal import BROAD, SearchRecord
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MATTERS = 0.01
+_FEW_SWITCHES = 20
+_SMALL_BASIN = 0.1
+_MAX_ENTRIES = 100
+
+
+@dataclass(frozen=True, repr=False)
+class ModeSummary:
+    """The result of :func:`mode_summary`. It prints as a table with the verdict below.
+
+    Attributes:
+        table: A row per mode, heaviest first, indexed by the ``candidate`` statistic. ``mass`` is
+            the share of draws and ``mcse`` its Monte Carlo error; ``hits`` counts the search's
+            starts that ended there and ``switches`` the times that a chain arrived. The other
+            columns give the mode's centre in the model's units, for up to 100 entries a site.
+        elsewhere: The share of draws that lay in no mode of the table.
+        search_looks_complete: False if there is any sign of a missed mode.
+        verdict: The same in words, with what to do.
+    """
+
+    table: "pd.DataFrame"
+    elsewhere: float
+    search_looks_complete: bool
+    verdict: str
+
+    def __repr__(self) -> str:
+        table = self.table.to_string(float_format="{:.4g}".format, max_rows=30, max_cols=12)
+        return f"{table}\n\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        table = self.table.to_html(float_format="{:.4g}".format, max_rows=30, max_cols=20)
+        return f"{table}<p>{html.escape(self.verdict)}</p>"
+
+
+def mode_summary(mcmc: MCMC) -> ModeSummary:
+    """Report each mode's place and mass, and whether the search looks complete.
+
+    All chains share one search, so R-hat cannot reveal a mode that it missed. This can only
+    weigh the evidence: a mode with a tiny basin may leave none.
+
+    Example:
+        >>> import jax, numpyro, numpyro.distributions as dist, ddhmc_jax as dd
+        >>> def model():
+        ...     x = numpyro.sample("x", dist.Normal(0.0, 3.0))
+        ...     numpyro.sample("y", dist.Normal(x**2, 0.5), obs=9.0)
+        >>> mcmc = numpyro.infer.MCMC(dd.DDHMC(model), num_warmup=200, num_samples=1000)
+        >>> mcmc.run(jax.random.key(0))
+        >>> sorted(dd.mode_summary(mcmc).table["x"].round())
+        [-3.0, 3.0]
+    """
+    import pandas as pd
+
+    run = finished_run(mcmc)
+    candidates = np.asarray(mcmc.get_extra_fields(group_by_chain=True)["candidate"])
+    modes = np.arange(1, run.proposal.num_modes + 1)
+    record = run.proposal.search
+    visits = [candidates == mode for mode in modes]
+    columns = {
+        "mass": np.array([visited.mean() for visited in visits]),
+        "mcse": np.array([_standard_error(visited) for visited in visits]),
+        "hits": np.zeros_like(modes) if record is None else np.asarray(record.hits)[modes],
+        "switches": _switches(candidates, modes),
+    }
+    index = pd.Index(modes, name="mode")
+    places = pd.DataFrame(_places(run, modes), index)
+    places = places.rename(columns=lambda name: f"{name} (site)" if name in columns else name)
+    table = pd.DataFrame(columns, index).join(places)
+
+    elsewhere = float(np.mean(candidates == BROAD))
+    doubts = _doubts(record, columns["mass"], columns["hits"], elsewhere)
+    verdict = _verdict(record, len(modes), doubts) + _mixing_note(columns)
+    table = table.sort_values("mass", ascending=False, kind="stable")
+    return ModeSummary(table, elsewhere, not doubts, verdict)
+
+
+def _standard_error(visited: np.ndarray) -> float:
+    variance = visited.var()
+    if variance == 0 or visited.shape[1] < 2:
+        return np.nan if variance else 0.0
+    effective = effective_sample_size(visited.astype(float))
+    return float(np.sqrt(variance / np.clip(effective, 1, None)))
+
+
+def _switches(candidates: np.ndarray, modes: np.ndarray) -> Int[np.ndarray, " modes"]:
+    """Arrivals from another mode, between kept draws. A stay outside the modes does not count."""
+    paths = (chain[chain != BROAD] for chain in candidates)
+    arrivals = np.concatenate([path[1:][path[1:] != path[:-1]] for path in paths])
+    return np.bincount(arrivals, minlength=len(modes) + 1)[modes]
+
+
+def _places(run: FinishedRun, modes: np.ndarray) -> dict[str, Float[np.ndarray, " modes"]]:
+    """Each mode's centre after warm-up, averaged over the chains by how often they were there."""
+    visits = run.warmups.experience.visits[:, modes, None] + 1e-9
+    centers = (visits * run.warmups.proposal.charts.center[:, modes]).sum(0) / visits.sum(0)
+
+    def constrained(x: jax.Array) -> dict[str, jax.Array]:
+        return run.model.constrain(ravel_pytree(run.position)[1](x))
+
+    values = jax.jit(jax.vmap(constrained))(centers.astype(run.proposal.log_weights.dtype))
+    places = {}
+    for name in run.position:
+        value = np.asarray(values[name])
+        for _, index in zip(range(_MAX_ENTRIES), np.ndindex(value.shape[1:]), strict=False):
+            places[f"{name}{list(index) if index else ''}"] = value[:, *index]
+    return places
+
+
+def _doubts(
+    record: SearchRecord | None, mass: np.ndarray, hits: np.ndarray, elsewhere: float
+) -> list[str]:
+    if record is None:
+        return ["the proposal holds no record of a search"]
+    doubts = []
+    if record.unseen_mass > _MATTERS:
+        doubts.append(
+            f"about {float(record.unseen_mass):.0%} of the mass is in modes that it seldom hit or "
+            "had no room for, so more like them may remain"
+        )
+    if np.any((mass > 5 * _MATTERS) & (hits < _SMALL_BASIN * mass * np.asarray(record.num_starts))):
+        doubts.append("a heavy mode drew far fewer starts than its mass, so basins can be tiny")
+    if elsewhere > 10 * _MATTERS:
+        doubts.append(f"{elsewhere:.0%} of the draws lie outside every mode that it found")
+    return doubts
+
+
+def _verdict(record: SearchRecord | None, count: int, doubts: list[str]) -> str:
+    if doubts:
+        return (
+            f"The search may be incomplete: {'; '.join(doubts)}. Pass `guesses=`, raise "
+            "`num_starts=`, or compare runs with another `search_seed=`."
+        )
+    assert record is not None
+    found = "one mode" if count == 1 else f"{count} modes"
+    return (
+        f"The search looks complete: {int(record.num_starts)} starts found {found}, and hit all "
+        "that matter repeatedly. A mode with a much smaller basin could still be missing."
+    )
+
+
+def _mixing_note(columns: dict[str, np.ndarray]) -> str:
+    mass, switches = columns["mass"], columns["switches"]
+    if np.any((mass > _MATTERS) & (mass < mass.sum() - _MATTERS) & (switches < _FEW_SWITCHES)):
+        return " The chains seldom switched modes, so the masses are unreliable: run longer."
+    return ""

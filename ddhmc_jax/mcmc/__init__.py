@@ -1,0 +1,1 @@
+"""The transition, its proposals and its warm-up, in BlackJAX's conventions."""

@@ -1,0 +1,155 @@
+"""DDHMC as a BlackJAX algorithm, on any pytree position."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from blackjax import GenerateSamplingAPI
+from blackjax.adaptation.base import AdaptationResults
+from blackjax.base import AdaptationAlgorithm, SamplingAlgorithm, build_sampling_algorithm
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from ddhmc_jax.mcmc.dynamics import Point
+from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.mcmc.transition import DDHMCInfo, transition
+from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE, WarmupState, adapt, start_warmup
+
+LogDensity = Callable[[PyTree], Float[Array, ""]]
+
+
+class DDHMCState(NamedTuple):
+    """A position, with the log density and its gradient there."""
+
+    position: PyTree
+    logdensity: Float[Array, ""]
+    logdensity_grad: PyTree
+
+
+Kernel = Callable[[PRNGKeyArray, DDHMCState, LogDensity, Proposal], tuple[DDHMCState, DDHMCInfo]]
+
+
+def init(position: PyTree, logdensity_fn: LogDensity) -> DDHMCState:
+    """The state at a position."""
+    x, unravel = ravel_pytree(position)
+    logdensity, gradient = jax.value_and_grad(_flatten(logdensity_fn, unravel))(x)
+    return DDHMCState(unravel(x), logdensity, unravel(gradient))
+
+
+def build_kernel() -> Kernel:
+    """The function ``kernel(rng_key, state, logdensity_fn, proposal) -> (state, info)``."""
+
+    def kernel(
+        rng_key: PRNGKeyArray, state: DDHMCState, logdensity_fn: LogDensity, proposal: Proposal
+    ) -> tuple[DDHMCState, DDHMCInfo]:
+        point, unravel = as_point(state), ravel_pytree(state.position)[1]
+        density = jax.jit(_flatten(logdensity_fn, unravel))
+        point, info = transition(rng_key, point, density, suited(proposal, point.x))
+        return DDHMCState(unravel(point.x), point.logdensity, unravel(point.gradient)), info
+
+    return kernel
+
+
+def as_top_level_api(logdensity_fn: LogDensity, proposal: Proposal) -> SamplingAlgorithm:
+    """Data-driven HMC: jump to a candidate that the proposal draws, then move within it.
+
+    The chain leaves ``exp(logdensity_fn)`` invariant for any proposal. This is not
+    ``blackjax.dhmc``, which is HMC with a random length.
+
+    Args:
+        logdensity_fn: The log density of a position, up to a constant.
+        proposal: The table from :func:`find_proposal`, or from :func:`ddhmc_adaptation`.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, ddhmc_jax as dd
+        >>> def logdensity(x):
+        ...     return jnp.logaddexp(-0.5 * (x - 5) ** 2, -0.5 * (x + 5) ** 2)
+        >>> sampler = dd.ddhmc(logdensity, dd.find_proposal(jax.random.key(0), logdensity, 0.0))
+        >>> state, info = jax.jit(sampler.step)(jax.random.key(1), sampler.init(5.0))
+
+    References:
+        Sethi (2009), chapter 4, with the repairs that make it exact.
+    """
+    return build_sampling_algorithm(build_kernel(), init, logdensity_fn, kernel_args=(proposal,))
+
+
+ddhmc = GenerateSamplingAPI(as_top_level_api, init, build_kernel)
+ddhmc.__doc__ = as_top_level_api.__doc__
+
+
+def ddhmc_adaptation(
+    logdensity_fn: LogDensity,
+    proposal: Proposal,
+    *,
+    target_acceptance_rate: float = TARGET_ACCEPTANCE,
+) -> AdaptationAlgorithm:
+    """Warm-up: refit each chart, move weights toward the mass seen, and tune the steps.
+
+    ``run(rng_key, position, num_steps=500)`` returns ``((state, parameters), info)``, as
+    BlackJAX's adaptations do. ``info`` is the :class:`DDHMCInfo` of each step.
+
+    Example:
+        >>> import jax, ddhmc_jax as dd
+        >>> def logdensity(x):
+        ...     return x - jax.numpy.exp(x)
+        >>> proposal = dd.find_proposal(jax.random.key(0), logdensity, 0.0)
+        >>> warmup = dd.ddhmc_adaptation(logdensity, proposal)
+        >>> (state, parameters), _ = warmup.run(jax.random.key(1), 0.0)
+        >>> sampler = dd.ddhmc(logdensity, **parameters)
+    """
+    check_target_acceptance(target_acceptance_rate, "target_acceptance_rate")
+    kernel = build_kernel()
+
+    @jax.jit(static_argnames="num_steps")
+    def run(
+        rng_key: PRNGKeyArray, position: PyTree, num_steps: int = 500
+    ) -> tuple[AdaptationResults, DDHMCInfo]:
+        def step(
+            carry: tuple[DDHMCState, WarmupState], index: Array
+        ) -> tuple[tuple[DDHMCState, WarmupState], DDHMCInfo]:
+            state, warmup = carry
+            key = jax.random.fold_in(rng_key, index)
+            state, info = kernel(key, state, logdensity_fn, warmup.proposal)
+            warmup = adapt(warmup, as_point(state), info, index, num_steps, target_acceptance_rate)
+            return (state, warmup), info
+
+        state = init(position, logdensity_fn)
+        carry = state, start_warmup(suited(proposal, as_point(state).x))
+        (state, warmup), info = jax.lax.scan(step, carry, jnp.arange(num_steps))
+        return AdaptationResults(state, {"proposal": warmup.proposal}), info
+
+    return AdaptationAlgorithm(run)
+
+
+def check_target_acceptance(value: float, name: str) -> None:
+    if not 0 < value < 1:
+        raise ValueError(f"`{name}` must lie strictly between 0 and 1, but is {value}.")
+
+
+def as_point(state: DDHMCState) -> Point:
+    x, gradient = (ravel_pytree(tree)[0] for tree in (state.position, state.logdensity_grad))
+    return Point(x, state.logdensity, gradient)
+
+
+def _flatten(
+    logdensity_fn: LogDensity, unravel: Callable[[Array], PyTree]
+) -> Callable[[Array], Array]:
+    return lambda x: jnp.asarray(logdensity_fn(unravel(x)), x.dtype)
+
+
+def suited(proposal: Proposal, x: Float[Array, " dim"]) -> Proposal:
+    """The proposal in the position's precision, once its shape is checked."""
+    if not isinstance(proposal, Proposal):
+        raise TypeError(f"`proposal` must come from `find_proposal`, but is a {type(proposal)}.")
+    if (dim := proposal.charts.center.shape[-1]) != x.size:
+        raise ValueError(
+            f"`proposal` was made for {dim} continuous values, but the position has "
+            f"{x.size}. Find a new proposal for this density."
+        )
+
+    def cast(column: Array) -> Array:
+        is_real = jnp.issubdtype(column.dtype, jnp.floating)
+        return jnp.asarray(column, x.dtype if is_real else None)
+
+    return jax.tree.map(cast, proposal)

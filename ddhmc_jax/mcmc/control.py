@@ -1,0 +1,50 @@
+"""Control flow that stays cheap under ``vmap``."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+Tree = TypeVar("Tree")
+
+
+def run_if(condition: Bool[ArrayLike, ""], update: Callable[[Tree], Tree], value: Tree) -> Tree:
+    """Apply ``update`` where the condition holds.
+
+    A vmapped ``cond`` always runs both branches. This loop is skipped when no chain needs it.
+    """
+    return jax.lax.while_loop(
+        lambda carry: carry[0], lambda carry: (False, update(carry[1])), (condition, value)
+    )[1]
+
+
+def choose(condition: Bool[ArrayLike, ""], if_true: Tree, if_false: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def take_row(table: Tree, index: Int[ArrayLike, ""]) -> Tree:
+    def take(column: Any) -> Array:
+        return jax.lax.dynamic_index_in_dim(
+            column, jnp.asarray(index), keepdims=False, allow_negative_indices=False
+        )
+
+    return jax.tree.map(take, table)
+
+
+def put_row(table: Tree, index: Int[Array, ""], row: Tree) -> Tree:
+    def put(column: Array, entry: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(
+            column, jnp.asarray(entry, column.dtype), index, 0, allow_negative_indices=False
+        )
+
+    return jax.tree.map(put, table, row)
+
+
+def pick(
+    log_probabilities: Float[Array, "*batch choices"], uniform: Float[Array, "*batch"]
+) -> Int[Array, "*batch"]:
+    """Turn a uniform draw into an index, given normalised log probabilities."""
+    cumulative = jnp.cumsum(jnp.exp(log_probabilities), axis=-1)
+    return jnp.sum(cumulative < uniform[..., None] * cumulative[..., -1:], -1, dtype=jnp.int32)

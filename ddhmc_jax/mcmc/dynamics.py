@@ -1,0 +1,109 @@
+"""Hamiltonian dynamics that solve the Gaussian guide exactly and integrate only what it misses."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ddhmc_jax.mcmc.chart import Chart
+from ddhmc_jax.mcmc.control import choose, take_row
+from ddhmc_jax.mcmc.proposal import Tuning
+
+QUARTER_TURN = jnp.pi / 2
+_MAX_LOCAL_STEPS = 128
+_MAX_FADE_STEPS = 128
+_LARGEST_FADE_STEP = 0.6
+
+FlatDensity = Callable[[Float[Array, " dim"]], Float[Array, ""]]
+
+
+class Point(NamedTuple):
+    x: Float[Array, " dim"]
+    logdensity: Float[Array, ""]
+    gradient: Float[Array, " dim"]
+
+
+class Leg(NamedTuple):
+    """The part of a path that lies in one chart: the number of points on it, and their spacing."""
+
+    candidate: Int[Array, ""]
+    num_points: Int[Array, ""]
+    step_size: Float[Array, ""]
+
+
+class Path(NamedTuple):
+    """Two legs. Swapping them gives the path that undoes this one."""
+
+    first: Leg
+    second: Leg
+    fades: Bool[Array, ""]
+
+    @property
+    def num_steps(self) -> Int[Array, ""]:
+        return self.first.num_points + self.second.num_points - 1
+
+
+def local_path(
+    candidate: Int[Array, ""], step_size: Float[Array, ""], noise: Float[Array, "2"]
+) -> Path:
+    """About a quarter turn, after which a draw from a Gaussian is independent of the last.
+
+    The number of steps is random, so that a finer path sometimes frees a chain from a stiff spot.
+    """
+    wanted = QUARTER_TURN / step_size * jnp.exp(0.35 * noise[0])
+    steps = jnp.clip(jnp.round(wanted), 1, _MAX_LOCAL_STEPS)
+    spacing = jnp.minimum(QUARTER_TURN / steps, 4 * step_size) * jnp.exp(0.1 * noise[1])
+    first = Leg(candidate, jnp.int32(1), spacing)
+    return Path(first, Leg(candidate, steps.astype(jnp.int32), spacing), jnp.bool_(False))
+
+
+def jump_path(
+    tuning: Tuning, source: Int[Array, ""], target: Int[Array, ""], plain: Bool[Array, ""]
+) -> Path:
+    """Fade out in one chart and in again in another, each at its own pace."""
+    step_sizes = jnp.minimum(tuning.step_size, _LARGEST_FADE_STEP)
+    points = 1 + jnp.minimum(tuning.fade_time / step_sizes, _MAX_FADE_STEPS).astype(jnp.int32)
+    legs = [Leg(k, *take_row((points, step_sizes), k)) for k in (source, target)]
+    plain |= legs[0].num_points + legs[1].num_points == 2
+    first, second = (choose(plain, Leg(leg.candidate, 1, 0.0), leg) for leg in legs)
+    return Path(first, second, jnp.bool_(True))
+
+
+def follow(
+    density: FlatDensity, charts: Chart, path: Path, start: Point, momentum: Float[Array, " dim"]
+) -> tuple[Point, Float[Array, " dim"]]:
+    """Alternate exact rotations with kicks from the residual. One gradient a step.
+
+    The map from ``(z, p)`` to ``(z', p')`` preserves volume, and the reversed path undoes it.
+    """
+    first, second, last = path.first, path.second, path.num_steps
+
+    def leg_at(index: Array) -> Leg:
+        return choose(index < first.num_points, first, second)
+
+    def kick(index: Array, chart: Chart, z: Array, point: Point) -> Array:
+        leg = leg_at(index)
+        from_end = jnp.where(index < first.num_points, index, last - index).astype(z.dtype)
+        fade = jnp.cos(jnp.pi * from_end / (2 * leg.num_points - 1)) ** 2
+        weight = jnp.where(path.fades, fade, 1) * jnp.where(from_end == 0, 0.5, 1)
+        # In one step of a quarter turn, kicks at the ends only add to the energy error.
+        duration = jnp.where(last == 1, 0, 2 * jnp.tan(leg.step_size / 2))
+        return weight * duration * (chart.whiten_gradient(point.gradient) + z)
+
+    def step(carry: tuple[Array, Array, Array, Point]) -> tuple[Array, Array, Array, Point]:
+        index, z, p, _ = carry
+        angle = (leg_at(index).step_size + leg_at(index + 1).step_size) / 2
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+        z, p = cos * z + sin * p, cos * p - sin * z
+        chart = take_row(charts, leg_at(index + 1).candidate)
+        x = chart.place(z)
+        point = Point(x, *jax.value_and_grad(density)(x))
+        return index + 1, z, p + kick(index + 1, chart, z, point), point
+
+    chart, index = take_row(charts, first.candidate), jnp.int32(0)
+    z = chart.whiten(start.x)
+    carry = index, z, momentum + kick(index, chart, z, start), start
+    _, _, momentum, end = jax.lax.while_loop(lambda carry: carry[0] < last, step, carry)
+    return end, momentum

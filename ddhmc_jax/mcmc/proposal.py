@@ -1,0 +1,120 @@
+"""The table of candidates that says where to jump, and who is responsible for each point."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ddhmc_jax.mcmc.chart import AnyArray, Chart
+from ddhmc_jax.mcmc.matching import Match
+
+BROAD = 0
+"""The row of the heavy-tailed candidate that covers whatever the others miss."""
+
+_BROAD_FLOOR = 0.01
+_MODES_FLOOR = 0.02
+_HEAVY_FREEDOM = 3.0
+_LIGHT_FREEDOM = 12.0
+_NUTS_MISFIT = 2.5
+
+
+class Tuning(NamedTuple):
+    """How to move in each candidate's chart. Any values leave the posterior invariant.
+
+    Attributes:
+        step_size: The integrator's step, in the chart's units.
+        fade_time: How long a jump takes to fade the true potential in or out. Zero is no fade.
+        uses_nuts: Whether the local move is NUTS, because a Gaussian guide does not fit.
+    """
+
+    step_size: Float[Array, "*table"]
+    fade_time: Float[Array, "*table"]
+    uses_nuts: Bool[Array, "*table"]
+
+
+class SearchRecord(NamedTuple):
+    """What the search saw.
+
+    Attributes:
+        hits: How many starts ended at each candidate.
+        num_starts: How many starts were optimised.
+        unseen_mass: An estimate of the mass in modes that the table lacks.
+    """
+
+    hits: Int[Array, " table"]
+    num_starts: Int[Array, ""]
+    unseen_mass: Float[Array, ""]
+
+
+class Proposal(NamedTuple):
+    """A fixed-size table of candidates, as :func:`find_proposal` makes it. It is a pytree.
+
+    Row 0 is the broad candidate; the modes follow, heaviest first; rows of zero weight pad the
+    table. Charts act on the position as ``jax.flatten_util.ravel_pytree`` orders it. A poor table
+    costs speed, never correctness.
+
+    Attributes:
+        log_weights: The normalised log probability of proposing each candidate.
+        charts: For each candidate, coordinates in which its mode looks like a standard normal.
+        tuning: Step sizes and lengths.
+        search: The evidence that the search was complete, if there was a search.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, ddhmc_jax as dd
+        >>> def logdensity(x):
+        ...     return jnp.logaddexp(-0.5 * (x - 5) ** 2, -0.5 * (x + 5) ** 2)
+        >>> dd.find_proposal(jax.random.key(0), logdensity, 0.0).num_modes
+        2
+    """
+
+    log_weights: Float[Array, " table"]
+    charts: Chart
+    tuning: Tuning
+    search: SearchRecord | None = None
+
+    @property
+    def num_modes(self) -> int:
+        """The number of candidates besides the broad one."""
+        return sum(map(math.isfinite, self.log_weights.tolist())) - 1
+
+
+def log_components(proposal: Proposal, x: Float[Array, " dim"]) -> Float[Array, " table"]:
+    """The terms ``log w_k + log t_k(x)`` of the table's normalised Student mixture."""
+    dim = x.shape[0]
+    squares = jnp.sum(jax.vmap(Chart.whiten, (0, None))(proposal.charts, x) ** 2, axis=-1)
+    # NUTS can follow a heavy tail, so its candidates stay responsible further out.
+    heavy = proposal.tuning.uses_nuts
+    freedom = jnp.where(heavy, _HEAVY_FREEDOM, _LIGHT_FREEDOM)
+    constant = jnp.where(heavy, *(_log_peak(nu, dim) for nu in (_HEAVY_FREEDOM, _LIGHT_FREEDOM)))
+    log_student = constant - (freedom + dim) / 2 * jnp.log1p(squares / freedom)
+    return proposal.log_weights + log_student - proposal.charts.log_det
+
+
+def log_responsibilities(proposal: Proposal, x: Float[Array, " dim"]) -> Float[Array, " table"]:
+    """``log r(k | x)``, which sums to one over the table."""
+    return jax.nn.log_softmax(log_components(proposal, x))
+
+
+def floored_log_weights(
+    masses: Float[AnyArray, " table"], in_use: Bool[AnyArray, " table"]
+) -> Float[AnyArray, " table"]:
+    """Weights in proportion to the masses, with a floor under every candidate in use."""
+    xp = masses.__array_namespace__()
+    floors = xp.where(xp.arange(masses.size) == BROAD, _BROAD_FLOOR, _MODES_FLOOR / in_use.sum())
+    weights = xp.maximum(masses / masses.sum(), floors)
+    log_weights = xp.log(weights / (weights * in_use).sum())
+    return xp.where(in_use, log_weights, -xp.inf).astype(masses.dtype)
+
+
+def tuning_for(match: Match, step_size: Float[AnyArray, ""]) -> Tuning:
+    """Choose the local move and the length of the fade from how well the chart fits."""
+    # A plain jump loses about a third of the misfit, in nats; a fade divides that by its time.
+    fade_time = 0.5 * (match.misfit - 1.5).clip(0)
+    return Tuning(step_size, fade_time, match.worst_misfit > _NUTS_MISFIT)
+
+
+def _log_peak(freedom: float, dim: int) -> float:
+    log_gammas = math.lgamma((freedom + dim) / 2) - math.lgamma(freedom / 2)
+    return log_gammas - dim / 2 * math.log(freedom * math.pi)

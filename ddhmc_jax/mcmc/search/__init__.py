@@ -1,0 +1,1 @@
+"""The search for modes. NumPy steers; JAX evaluates the density in batches."""

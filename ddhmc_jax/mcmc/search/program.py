@@ -1,0 +1,76 @@
+"""Functions traced once, with their data lifted out, so that new data needs no compilation."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import Tracer, eval_jaxpr
+from jaxtyping import PyTree
+
+_KEPT_PROGRAMS = 32
+_compiled: OrderedDict[tuple[bytes, bool, bool], Callable[..., Any]] = OrderedDict()
+
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+
+
+class TracedDataError(TypeError):
+    """The search needs the data's values, but was given tracers."""
+
+
+class Program:
+    """A function of arrays, known by what it computes and not by its Python identity.
+
+    Attributes:
+        fingerprint: Equal for two programs only if their code and their data are equal.
+        flops: The compiler's estimate of one call's arithmetic.
+    """
+
+    def __init__(self, function: Callable[..., PyTree], *examples: PyTree) -> None:
+        closed, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
+        jaxpr, structure = closed.jaxpr, jax.tree.structure(result)
+        if any(isinstance(constant, Tracer) for constant in closed.consts):
+            raise TracedDataError(
+                "The search for modes needs the data's values, but the data are traced, as they "
+                "are inside `jax.jit` or `jax.vmap`. Search outside the transformation and pass "
+                "the result as `proposal=`."
+            )
+
+        def call(data: list[Any], arguments: PyTree) -> PyTree:
+            return structure.unflatten(eval_jaxpr(jaxpr, data, *jax.tree.leaves(arguments)))
+
+        self._call = call
+        self._data = jax.device_put(list(closed.consts))
+        lowered = jax.jit(call, keep_unused=True).lower(self._data, examples)
+        digest = hashlib.sha256(lowered.as_text().encode() + str(structure).encode())
+        self._code = digest.digest()
+        for constant in self._data:
+            is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+            digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+        self.fingerprint = digest.digest()
+        self.flops = float((lowered.cost_analysis() or {}).get("flops", 0.0))
+
+    def batched(self, *, with_gradient: bool = False, quick: bool = False) -> Callable[..., PyTree]:
+        """The function mapped over a leading axis.
+
+        Args:
+            with_gradient: Also return the gradient with respect to the first argument.
+            quick: Compile fast and run slowly, for a function that is seldom called.
+        """
+        call, data = self._call, self._data
+
+        def one(data: list[Any], first: PyTree, *rest: PyTree) -> PyTree:
+            return call(data, (first, *rest))
+
+        def many(data: list[Any], *arguments: PyTree) -> PyTree:
+            function = jax.value_and_grad(one, 1) if with_gradient else one
+            return jax.vmap(lambda *row: function(data, *row))(*arguments)
+
+        key = self._code, with_gradient, quick
+        new = jax.jit(many, compiler_options=QUICK_COMPILE if quick else None)
+        compiled = _compiled[key] = _compiled.pop(key, new)
+        if len(_compiled) > _KEPT_PROGRAMS:
+            _compiled.popitem(last=False)
+        return lambda *arguments: compiled(data, *arguments)

@@ -1,0 +1,82 @@
+"""From the modes that the search found to a proposal."""
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy.special import log_softmax
+
+from ddhmc_jax.mcmc.chart import Chart, as_kind, diagonal_chart
+from ddhmc_jax.mcmc.proposal import BROAD, Proposal, SearchRecord, Tuning, floored_log_weights, tuning_for
+from ddhmc_jax.mcmc.search.atlas import Basin, masses
+from ddhmc_jax.mcmc.search.starts import Starts
+
+_MAX_ROWS = 128
+_MAX_ENTRIES = 2**22
+_DROPPED_MASS = 1e-4
+
+
+def unseen_mass(modes: list[Basin]) -> float:
+    """The mass that a search like this one would miss, judged from the modes that it hit seldom.
+
+    A mode hit n times is missed by a repeat of the search with probability about exp(-n).
+    """
+    return float(masses(modes) @ np.exp([-max(mode.hits, 1) for mode in modes]))
+
+
+def build_proposal(modes: list[Basin], starts: Starts, num_starts: int) -> Proposal:
+    dense = any(mode.fit.chart.is_dense for mode in modes)
+    dim, dtype, mass = starts.landscape.dim, starts.landscape.dtype, masses(modes)
+    most = int(np.clip(_MAX_ENTRIES // dim ** (1 + dense), 4, _MAX_ROWS))
+    # A power of two, so that similar data sets share a compiled program.
+    needed = np.sum(np.cumsum(mass[::-1]) > _DROPPED_MASS) + 1
+    size = min(2 ** int(np.ceil(np.log2(needed))), most)
+    kept = modes[: size - 1]
+
+    broad, broad_tuning = _broad_candidate([mode.fit.chart for mode in kept], mass, starts)
+    record = SearchRecord(
+        np.pad([mode.hits for mode in kept], (1, 0)),
+        np.asarray(num_starts),
+        np.asarray(unseen_mass(modes) + mass[len(kept) :].sum()),
+    )
+    proposal = Proposal(
+        floored_log_weights(np.pad(mass[: len(kept)], (1, 0)), np.ones(1 + len(kept), bool)),
+        _stack([as_kind(chart, dense) for chart in (broad, *(mode.fit.chart for mode in kept))]),
+        _stack([broad_tuning, *map(_first_tuning, kept)]),
+        record,
+    )
+    kinds = {"f": dtype, "i": np.int32, "b": bool}
+    proposal = jax.tree.map(lambda column: column.astype(kinds[column.dtype.kind]), proposal)
+    return jax.device_put(reshaped(proposal, size, dense))
+
+
+def reshaped(proposal: Proposal, size: int, dense: bool) -> Proposal:
+    """The table cut to a size, or padded to it with weightless copies of the broad candidate."""
+    proposal = jax.device_get(proposal)
+    exists = np.arange(size) < len(proposal.log_weights)
+    rows = np.where(exists, np.arange(size), BROAD)
+    table = jax.tree.map(lambda column: column[rows] if column.ndim else column, proposal)
+    return table._replace(
+        log_weights=log_softmax(np.where(exists, table.log_weights, -np.inf)),
+        charts=_stack([as_kind(table.charts.row(row), dense) for row in range(size)]),
+    )
+
+
+def _first_tuning(mode: Basin) -> Tuning:
+    match = mode.fit.match
+    return tuning_for(match, np.clip(1 / np.sqrt(match.misfit + 1e-9), 0.2, 4.0))
+
+
+def _broad_candidate(
+    charts: list[Chart], mass: Float[np.ndarray, " modes"], starts: Starts
+) -> tuple[Chart, Tuning]:
+    """Wide enough for the starts and for every mode, with a step that suits the modes."""
+    centers = np.stack([chart.center for chart in charts])
+    widths = np.stack([as_kind(chart, dense=False).root for chart in charts])
+    center = np.average(centers, axis=0, weights=mass[: len(charts)])
+    scale = np.maximum(starts.scale, (np.abs(centers - center) + 2 * widths).max(0))
+    step_size = np.clip(0.3 * (widths[0] / scale).min(), 1e-3, None)
+    return diagonal_chart(center, scale), Tuning(step_size, np.float64(0), np.True_)
+
+
+def _stack(rows: list) -> Chart:
+    return jax.tree.map(lambda *entries: np.stack(entries), *rows)

@@ -1,0 +1,126 @@
+"""Warm-up, one step at a time: each candidate learns from the draws that it is responsible for."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ddhmc_jax.mcmc.chart import Chart
+from ddhmc_jax.mcmc.control import choose, put_row, run_if, take_row
+from ddhmc_jax.mcmc.dynamics import Point
+from ddhmc_jax.mcmc.matching import Moments, match_gaussian
+from ddhmc_jax.mcmc.proposal import BROAD, Proposal, Tuning, floored_log_weights, tuning_for
+from ddhmc_jax.mcmc.transition import DDHMCInfo
+
+TARGET_ACCEPTANCE = 0.8
+_MAX_DENSE_MOMENTS = 100
+_SHORTEST_WINDOW = 10
+_REFIT_SHARE = 0.85
+_SMALLEST_SPLIT_STEP = 0.15
+_STEP_RANGE = (1e-8, 6.0)
+
+
+class Experience(NamedTuple):
+    """What a candidate has seen: all its visits, and those since its chart last changed."""
+
+    visits: Int[Array, "*table"]
+    moments: Moments
+
+
+class WarmupState(NamedTuple):
+    """Its size does not depend on the length of warm-up."""
+
+    proposal: Proposal
+    experience: Experience
+
+
+def start_warmup(proposal: Proposal) -> WarmupState:
+    vectors = jnp.zeros_like(proposal.charts.center)
+    dense = proposal.charts.is_dense and vectors.shape[1] <= _MAX_DENSE_MOMENTS
+    spreads = jnp.zeros_like(proposal.charts.root) if dense else vectors
+    counts = jnp.zeros_like(proposal.log_weights)
+    moments = Moments(counts, vectors, vectors, spreads, spreads, vectors)
+    return WarmupState(proposal, Experience(counts.astype(jnp.int32), moments))
+
+
+def adapt(
+    state: WarmupState,
+    point: Point,
+    info: DDHMCInfo,
+    step: Int[Array, ""],
+    num_steps: Int[Array, ""] | int,
+    target_acceptance: float,
+) -> WarmupState:
+    """Learn from draw number ``step`` of ``num_steps``."""
+    proposal, candidate = state.proposal, info.candidate
+    chart, tuning, (visits, moments) = take_row(
+        (proposal.charts, proposal.tuning, state.experience), candidate
+    )
+    visits += 1
+    moments = _accumulate(moments, chart.whiten(point.x), chart.whiten_gradient(point.gradient))
+
+    # Robbins-Monro starts from the search's step, which suits a mode that is seldom visited.
+    gain = 2 * (moments.count + 3) ** -0.65
+    step_size = tuning.step_size * jnp.exp(gain * (info.acceptance_rate - target_acceptance))
+    tuning = tuning._replace(step_size=jnp.clip(step_size, *_STEP_RANGE))
+
+    last_refit = jnp.asarray(_REFIT_SHARE * num_steps).astype(jnp.int32)
+    due = _ends_window(visits, last_refit) & (step < last_refit)
+    chart, tuning, moments = run_if(due, _refit, (chart, tuning, moments))
+    tuning = tuning._replace(uses_nuts=tuning.uses_nuts | (candidate == BROAD))
+
+    charts, tunings, experience = put_row(
+        (proposal.charts, proposal.tuning, state.experience),
+        candidate,
+        (chart, tuning, Experience(visits, moments)),
+    )
+    log_weights = _reweigh(proposal.log_weights, candidate, num_steps)
+    proposal = proposal._replace(log_weights=log_weights, charts=charts, tuning=tunings)
+    return WarmupState(proposal, experience)
+
+
+def _ends_window(visits: Array, last_refit: Array) -> Bool[Array, ""]:
+    """Windows double in length, counted in a candidate's own visits."""
+    ends = last_refit >> jnp.arange(24, dtype=jnp.int32)
+    return jnp.any(ends == visits) & (visits >= _SHORTEST_WINDOW)
+
+
+def _reweigh(log_weights: Array, candidate: Array, num_steps: Array | int) -> Array:
+    """Move toward the mass seen. The search's weights keep a fifth of their say by the end."""
+    rate = 1.6 / (num_steps + 50)
+    visited = jnp.arange(log_weights.size) == candidate
+    masses = (jnp.exp(log_weights) + rate * visited).astype(log_weights.dtype)
+    return floored_log_weights(masses, jnp.isfinite(log_weights))
+
+
+def _accumulate(moments: Moments, z: Array, gradient: Array) -> Moments:
+    count = moments.count + 1
+    dz, dg = z - moments.point_mean, gradient - moments.gradient_mean
+    square = jnp.outer if moments.point_spread.ndim == 2 else jnp.multiply
+
+    def blend(old: Array, product: Array) -> Array:
+        return (old + product / count) * (1 - 1 / count)
+
+    return Moments(
+        count,
+        moments.point_mean + dz / count,
+        moments.gradient_mean + dg / count,
+        blend(moments.point_spread, square(dz, dz)),
+        blend(moments.gradient_spread, square(dg, dg)),
+        blend(moments.cross, dz * dg),
+    )
+
+
+def _refit(row: tuple[Chart, Tuning, Moments]) -> tuple[Chart, Tuning, Moments]:
+    chart, tuning, moments = row
+    with jax.default_matmul_precision("highest"):
+        match = match_gaussian(moments, ridge=2 / moments.count + 1e-3)
+        refitted = chart.compose(match.chart)
+    retuned = tuning_for(match, tuning.step_size)
+    retuned = retuned._replace(
+        uses_nuts=retuned.uses_nuts | (tuning.step_size < _SMALLEST_SPLIT_STEP)
+    )
+    usable = jnp.isfinite(refitted.center.sum() + refitted.log_det + match.misfit)
+    chart, tuning = choose(usable, (refitted, retuned), (chart, tuning))
+    return chart, tuning, jax.tree.map(jnp.zeros_like, moments)
