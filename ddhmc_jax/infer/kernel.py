@@ -130,10 +130,7 @@ class DDHMC(MCMCKernel):
         def step(state: ChainState) -> ChainState:
             return advance(state, model.logdensity, self._target_acceptance)
 
-        def one_chain(state: ChainState) -> ChainState:
-            return resume_and_advance(state, lambda state: self._launch_for(model, state), step)
-
-        return (one_chain if is_prng_key(state.rng_key) else jax.vmap(one_chain))(state)
+        return resume_and_advance(state, lambda state: self._launch_for(model, state), step)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Values], Values]:
         return self._bind(model_args, model_kwargs).compiled_constrain
@@ -173,7 +170,10 @@ class DDHMC(MCMCKernel):
 
     def _launch_for(self, model: BoundModel, state: ChainState) -> Launch:
         """The launch for the data of this step, in the shape of the chain's table."""
-        table = jax.eval_shape(lambda: state.adapt_state.warmup.proposal)
+        table = jax.tree.map(
+            lambda column: jax.ShapeDtypeStruct(column.shape[state.i.ndim :], column.dtype),
+            state.adapt_state.warmup.proposal,
+        )
         launch = self._launch
         if launch is None or is_traced(launch):
             return fitted_to(prepare(model, self._options, None), table)
@@ -184,7 +184,7 @@ class DDHMC(MCMCKernel):
 
         # The compiled step outlives the data, so it asks for what the latest `init` found.
         self._steps_take_data = True
-        shapes = jax.eval_shape(lambda: launch._replace(proposal=state.adapt_state.warmup.proposal))
+        shapes = jax.eval_shape(lambda: launch)._replace(proposal=table)
         return jax.pure_callback(
             lambda _: fitted_to(self._launch or launch, table),
             shapes,

@@ -14,7 +14,7 @@ from ddhmc_jax.infer.guesses import Guesses, guessed_starts
 from ddhmc_jax.infer.model import BoundModel, Values
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.algorithm import DDHMCState
-from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.mcmc.proposal import MAIN, Proposal
 from ddhmc_jax.mcmc.search.find import NoFiniteDensityError, search, typical_points
 from ddhmc_jax.mcmc.search.landscape import Landscape
 from ddhmc_jax.mcmc.search.program import TracedDataError
@@ -79,6 +79,6 @@ def _from_proposal(model: BoundModel, template: Values, proposal: Proposal) -> L
     """With traced data, chains start at the first mode, and its density tells data sets apart."""
     x, unravel = ravel_pytree(template)
     proposal = algorithm.suited(proposal, x)
-    point = algorithm.init(unravel(proposal.charts.center[1]), model.logdensity)
+    point = algorithm.init(unravel(proposal.charts.center[MAIN]), model.logdensity)
     bits = jax.lax.bitcast_convert_type(point.logdensity, jnp.uint32)
     return Launch(jnp.resize(bits, 2), proposal, jax.tree.map(lambda leaf: leaf[None], point))

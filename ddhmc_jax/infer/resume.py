@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array
 
 from ddhmc_jax.infer.launch import Launch
-from ddhmc_jax.infer.state import ChainState, first_state
-from ddhmc_jax.mcmc.control import choose, run_if
+from ddhmc_jax.infer.state import ChainState, first_state, for_each_chain
+from ddhmc_jax.mcmc.control import run_if
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.table import reshaped
 
@@ -25,14 +25,20 @@ def resume_and_advance(
 
     def restart_if_changed(carry: tuple[ChainState, Array]) -> tuple[ChainState, Array]:
         state, launch = carry[0], launch_for(carry[0])
-        num_warmup = state.adapt_state.num_warmup
-        fresh = first_state(state.rng_key, launch, num_warmup)
-        if jax.tree.map(jnp.shape, fresh.z) != jax.tree.map(jnp.shape, state.z):
-            raise ValueError(f"The new data change the shapes of latent sites. {_START_AFRESH}")
-        changed = jnp.any(launch.fingerprint != state.fingerprint)
-        return choose(changed, fresh, state), jnp.where(changed, num_warmup + 1, 1)
 
-    state, count = run_if(state.resumed, restart_if_changed, (state, jnp.int32(1)))
+        def restart(state: ChainState) -> ChainState:
+            fresh = first_state(state.rng_key, launch, state.adapt_state.num_warmup)
+            if jax.tree.map(jnp.shape, fresh.z) != jax.tree.map(jnp.shape, state.z):
+                raise ValueError(f"The new data change the shapes of latent sites. {_START_AFRESH}")
+            return fresh
+
+        return run_if(
+            jnp.any(launch.fingerprint != state.fingerprint),
+            lambda _: (for_each_chain(state, restart)(state), state.adapt_state.num_warmup.max() + 1),
+            carry,
+        )
+
+    state, count = run_if(state.resumed.any(), restart_if_changed, (state, jnp.int32(1)))
     return jax.lax.fori_loop(0, count, lambda _, state: step(state), state)
 
 

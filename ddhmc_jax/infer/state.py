@@ -1,5 +1,6 @@
 """The NumPyro kernel's state, and one step of it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,6 +11,7 @@ from ddhmc_jax.infer.launch import Launch
 from ddhmc_jax.infer.model import Values
 from ddhmc_jax.mcmc.algorithm import DDHMCState, LogDensity, as_point, build_kernel
 from ddhmc_jax.mcmc.control import run_if, take_row
+from ddhmc_jax.mcmc.transition import DDHMCInfo
 from ddhmc_jax.mcmc.warmup import WarmupState, adapt, start_warmup
 
 
@@ -48,6 +50,10 @@ class ChainState(_Fields):
             fields["resumed"] = jnp.ones_like(self.resumed)
         return super()._replace(**fields)
 
+    @property
+    def point(self) -> DDHMCState:
+        return DDHMCState(self.z, -self.potential_energy, jax.tree.map(jnp.negative, self.z_grad))
+
     def at(self, point: DDHMCState) -> Self:
         return self._replace(
             z=point.position,
@@ -70,20 +76,32 @@ def first_state(
     return state.at(point)
 
 
+def for_each_chain(state: ChainState, function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPyro leaves it to the kernel to map over vectorized chains."""
+    return jax.vmap(function) if jnp.ndim(state.i) else function
+
+
 def advance(state: ChainState, logdensity_fn: LogDensity, target_acceptance: float) -> ChainState:
+    """Move the chains, and adapt while they warm up, which they all do in step."""
+
+    def learn(warmup: WarmupState, state: ChainState, info: DDHMCInfo) -> WarmupState:
+        point, num_warmup = as_point(state.point), state.adapt_state.num_warmup
+        return adapt(warmup, point, info, state.i - 1, num_warmup, target_acceptance)
+
+    state, info = for_each_chain(state, lambda state: _move(state, logdensity_fn))(state)
+    warmup = run_if(
+        jnp.all(state.i <= state.adapt_state.num_warmup),
+        lambda warmup: for_each_chain(state, learn)(warmup, state, info),
+        state.adapt_state.warmup,
+    )
+    return state._replace(adapt_state=state.adapt_state._replace(warmup=warmup))
+
+
+def _move(state: ChainState, logdensity_fn: LogDensity) -> tuple[ChainState, DDHMCInfo]:
     next_key, key = jax.random.split(state.rng_key)
     _, num_warmup, warmup = state.adapt_state
-    gradient = jax.tree.map(jnp.negative, state.z_grad)
-    point = DDHMCState(state.z, -state.potential_energy, gradient)
-    point, info = build_kernel()(key, point, logdensity_fn, warmup.proposal)
-
-    warming = state.i < num_warmup
-    warmup = run_if(
-        warming,
-        lambda warmup: adapt(warmup, as_point(point), info, state.i, num_warmup, target_acceptance),
-        warmup,
-    )
-    draws = jnp.where(warming, state.i, state.i - num_warmup) + 1
+    point, info = build_kernel()(key, state.point, logdensity_fn, warmup.proposal)
+    draws = jnp.where(state.i < num_warmup, state.i, state.i - num_warmup) + 1
     mean = state.mean_accept_prob
     return state.at(point)._replace(
         i=state.i + 1,
@@ -97,4 +115,4 @@ def advance(state: ChainState, logdensity_fn: LogDensity, target_acceptance: flo
         adapt_state=AdaptState(info.step_size, num_warmup, warmup),
         resumed=False,
         rng_key=next_key,
-    )
+    ), info

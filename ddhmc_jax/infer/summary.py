@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _MATTERS = 0.01
 _FEW_SWITCHES = 20
-_SMALL_BASIN = 0.1
+_SMALL_BASIN = 0.02
 _MAX_ENTRIES = 100
 
 
@@ -135,8 +135,8 @@ def _doubts(
             f"about {float(record.unseen_mass):.0%} of the mass is in modes that it seldom hit or "
             "had no room for, so more like them may remain"
         )
-    if np.any((mass > 5 * _MATTERS) & (hits < _SMALL_BASIN * mass * np.asarray(record.num_starts))):
-        doubts.append("a heavy mode drew far fewer starts than its mass, so basins can be tiny")
+    if np.any((mass > 5 * _MATTERS) & (hits < _SMALL_BASIN * hits.max())):
+        doubts.append("a heavy mode drew very few of the starts, so others may have drawn none")
     if elsewhere > 10 * _MATTERS:
         doubts.append(f"{elsewhere:.0%} of the draws lie outside every mode that it found")
     return doubts

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 Tree = TypeVar("Tree")
 
@@ -40,6 +40,11 @@ def put_row(table: Tree, index: Int[Array, ""], row: Tree) -> Tree:
         )
 
     return jax.tree.map(put, table, row)
+
+
+def open_uniforms(rng_key: PRNGKeyArray, count: int, dtype: jnp.dtype) -> Float[Array, " count"]:
+    """Uniform draws that are never 0 or 1, and symmetric about a half."""
+    return jax.random.uniform(rng_key, (count,), dtype) + jnp.finfo(dtype).eps / 2
 
 
 def pick(

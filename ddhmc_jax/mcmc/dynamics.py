@@ -12,6 +12,9 @@ from ddhmc_jax.mcmc.control import choose, take_row
 from ddhmc_jax.mcmc.proposal import Tuning
 
 QUARTER_TURN = jnp.pi / 2
+DIVERGENCE = 1000.0
+_LENGTH_SPREAD = 0.35
+_ONE_STEP = 1.3
 _MAX_LOCAL_STEPS = 128
 _MAX_FADE_STEPS = 128
 _LARGEST_FADE_STEP = 0.6
@@ -23,6 +26,17 @@ class Point(NamedTuple):
     x: Float[Array, " dim"]
     logdensity: Float[Array, ""]
     gradient: Float[Array, " dim"]
+
+
+class Move(NamedTuple):
+    """A proposed point, with the log acceptance ratio of the dynamics that reached it."""
+
+    point: Point
+    log_ratio: Float[Array, ""]
+    acceptance_rate: Float[Array, ""]
+    is_divergent: Bool[Array, ""]
+    energy: Float[Array, ""]
+    num_steps: Int[Array, ""]
 
 
 class Leg(NamedTuple):
@@ -52,9 +66,12 @@ def local_path(
 
     The number of steps is random, so that a finer path sometimes frees a chain from a stiff spot.
     """
-    wanted = QUARTER_TURN / step_size * jnp.exp(0.35 * noise[0])
-    steps = jnp.clip(jnp.round(wanted), 1, _MAX_LOCAL_STEPS)
-    spacing = jnp.minimum(QUARTER_TURN / steps, 4 * step_size) * jnp.exp(0.1 * noise[1])
+    wanted = QUARTER_TURN / step_size * jnp.exp(_LENGTH_SPREAD * noise[0])
+    fewest = jnp.where(step_size > _ONE_STEP, 1, 2)
+    steps = jnp.clip(jnp.round(wanted), fewest, _MAX_LOCAL_STEPS)
+    # A target that needs several steps has tails wider than its chart, so it gets longer.
+    angle = QUARTER_TURN * jnp.where(steps > 2, 1.25, 1.0)
+    spacing = jnp.minimum(angle / steps, 4 * step_size) * jnp.exp(0.1 * noise[1])
     first = Leg(candidate, jnp.int32(1), spacing)
     return Path(first, Leg(candidate, steps.astype(jnp.int32), spacing), jnp.bool_(False))
 
@@ -71,9 +88,13 @@ def jump_path(
     return Path(first, second, jnp.bool_(True))
 
 
-def follow(
+def energy(point: Point, momentum: Float[Array, " dim"]) -> Float[Array, ""]:
+    return jnp.sum(momentum**2) / 2 - point.logdensity
+
+
+def split_move(
     density: FlatDensity, charts: Chart, path: Path, start: Point, momentum: Float[Array, " dim"]
-) -> tuple[Point, Float[Array, " dim"]]:
+) -> Move:
     """Alternate exact rotations with kicks from the residual. One gradient a step.
 
     The map from ``(z, p)`` to ``(z', p')`` preserves volume, and the reversed path undoes it.
@@ -105,5 +126,10 @@ def follow(
     chart, index = take_row(charts, first.candidate), jnp.int32(0)
     z = chart.whiten(start.x)
     carry = index, z, momentum + kick(index, chart, z, start), start
-    _, _, momentum, end = jax.lax.while_loop(lambda carry: carry[0] < last, step, carry)
-    return end, momentum
+    _, _, p, end = jax.lax.while_loop(lambda carry: carry[0] < last, step, carry)
+
+    # Like terms are subtracted first, which keeps the digits that float32 has.
+    log_ratio = (end.logdensity - start.logdensity) + jnp.sum(momentum**2 - p**2) / 2
+    log_ratio = jnp.where(jnp.isfinite(log_ratio), log_ratio, -jnp.inf)
+    is_divergent = (log_ratio < -DIVERGENCE) & (last > 1)
+    return Move(end, log_ratio, jnp.exp(log_ratio.clip(max=0)), is_divergent, energy(end, p), last)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax.mcmc.chart import AnyArray, Chart
@@ -12,12 +13,15 @@ from ddhmc_jax.mcmc.matching import Match
 
 BROAD = 0
 """The row of the heavy-tailed candidate that covers whatever the others miss."""
+MAIN = 1
+"""The row of the mode that the search found heaviest."""
 
 _BROAD_FLOOR = 0.01
 _MODES_FLOOR = 0.02
 _HEAVY_FREEDOM = 3.0
 _LIGHT_FREEDOM = 12.0
 _NUTS_MISFIT = 2.5
+_RETREAT = 12
 
 
 class Tuning(NamedTuple):
@@ -27,11 +31,14 @@ class Tuning(NamedTuple):
         step_size: The integrator's step, in the chart's units.
         fade_time: How long a jump takes to fade the true potential in or out. Zero is no fade.
         uses_nuts: Whether the local move is NUTS, because a Gaussian guide does not fit.
+        borrows: Whether NUTS runs in the heaviest mode's chart. The broad candidate's own is far
+            wider than any posterior, until warm-up has refitted it.
     """
 
     step_size: Float[Array, "*table"]
     fade_time: Float[Array, "*table"]
     uses_nuts: Bool[Array, "*table"]
+    borrows: Bool[Array, "*table"]
 
 
 class SearchRecord(NamedTuple):
@@ -94,7 +101,10 @@ def log_components(proposal: Proposal, x: Float[Array, " dim"]) -> Float[Array, 
 
 def log_responsibilities(proposal: Proposal, x: Float[Array, " dim"]) -> Float[Array, " table"]:
     """``log r(k | x)``, which sums to one over the table."""
-    return jax.nn.log_softmax(log_components(proposal, x))
+    # Where NUTS already follows the main mode's tails, a border with the broad candidate only
+    # turns moves away, so the broad one keeps just what lies much further out.
+    retreats = proposal.tuning.borrows & proposal.tuning.uses_nuts[MAIN]
+    return jax.nn.log_softmax(log_components(proposal, x) - _RETREAT * retreats)
 
 
 def floored_log_weights(
@@ -112,7 +122,7 @@ def tuning_for(match: Match, step_size: Float[AnyArray, ""]) -> Tuning:
     """Choose the local move and the length of the fade from how well the chart fits."""
     # A plain jump loses about a third of the misfit, in nats; a fade divides that by its time.
     fade_time = 0.5 * (match.misfit - 1.5).clip(0)
-    return Tuning(step_size, fade_time, match.worst_misfit > _NUTS_MISFIT)
+    return Tuning(step_size, fade_time, match.worst_misfit > _NUTS_MISFIT, np.False_)
 
 
 def _log_peak(freedom: float, dim: int) -> float:

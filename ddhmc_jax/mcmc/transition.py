@@ -4,17 +4,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc import hmc, nuts
-from jax.scipy.special import ndtr
+from jax.scipy.special import erfinv
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ddhmc_jax.mcmc.chart import Chart
-from ddhmc_jax.mcmc.control import choose, pick, run_if, take_row
-from ddhmc_jax.mcmc.dynamics import FlatDensity, Path, Point, follow, jump_path, local_path
-from ddhmc_jax.mcmc.proposal import BROAD, Proposal, log_responsibilities
+from ddhmc_jax.mcmc.control import choose, open_uniforms, pick, run_if, take_row
+from ddhmc_jax.mcmc.dynamics import FlatDensity, Point, energy, jump_path, local_path, split_move
+from ddhmc_jax.mcmc.nuts import NUM_UNIFORMS, nuts_move
+from ddhmc_jax.mcmc.proposal import BROAD, MAIN, Proposal, log_responsibilities
 
 _PLAIN_JUMP_SHARE = 0.15
-_DIVERGENCE = 1000.0
 
 
 class DDHMCInfo(NamedTuple):
@@ -41,17 +39,6 @@ class DDHMCInfo(NamedTuple):
     jump_accepted: Bool[Array, ""]
 
 
-class _Move(NamedTuple):
-    """A proposed point, with the log acceptance ratio of the dynamics that reached it."""
-
-    point: Point
-    log_ratio: Float[Array, ""]
-    acceptance_rate: Float[Array, ""]
-    is_divergent: Bool[Array, ""]
-    energy: Float[Array, ""]
-    num_steps: Int[Array, ""]
-
-
 class _Chain(NamedTuple):
     stage: Int[Array, ""]
     point: Point
@@ -73,9 +60,12 @@ def transition(
     """Advance the chain on ``π(x) r(k | x)``, whose marginal is ``π`` whatever the table holds."""
     dim, dtype = point.x.size, point.x.dtype
     # One draw serves the whole iteration: on a CPU each is a loop to compile and to run.
-    noise = jax.random.normal(rng_key, (2, dim + 4), dtype)
-    momenta, jitter = noise[:, :dim], noise[:, dim]
-    thresholds, (source_draw, target_draw), (plain_draw, _) = ndtr(noise[:, dim + 1 :]).T
+    normals = 2 * dim + 2
+    uniforms = open_uniforms(rng_key, normals + 5 + NUM_UNIFORMS, dtype)
+    noise = 2**0.5 * erfinv(2 * uniforms[:normals] - 1)
+    momenta, jitter = noise[2:].reshape(2, dim), noise[:2]
+    source_draw, target_draw, plain_draw = (uniforms[normals + index] for index in range(3))
+    thresholds, for_nuts = uniforms[normals + 3 : normals + 5], uniforms[normals + 5 :]
 
     responsibilities = log_responsibilities(proposal, point.x)
     source = pick(responsibilities, source_draw)
@@ -86,16 +76,18 @@ def transition(
     # Both stages run through one loop body, so that the model is compiled once for them.
     def advance(chain: _Chain) -> _Chain:
         here, jumping = chain.info.candidate, chain.stage == _JUMP
-        chart, tuning = take_row((proposal.charts, proposal.tuning), here)
+        tuning = take_row(proposal.tuning, here)
+        chart = take_row(proposal.charts, jnp.where(tuning.borrows, MAIN, here))
         by_nuts = tuning.uses_nuts & ~jumping
         path = choose(jumping, jump, local_path(here, tuning.step_size, jitter))
         path = path._replace(second=choose(by_nuts, path.second._replace(num_points=0), path.second))
         momentum, threshold = take_row((momenta, thresholds), chain.stage)
 
-        move = _split_move(density, proposal.charts, path, chain.point, momentum)
+        nuts_step = tuning.step_size * jnp.exp(0.1 * jitter[1])
+        move = split_move(density, proposal.charts, path, chain.point, momentum)
         move = run_if(
             by_nuts,
-            lambda move: _nuts_move(rng_key, density, chart, tuning.step_size, move.point),
+            lambda move: nuts_move(density, chart, nuts_step, move.point, momentum, for_nuts),
             move,
         )
         there = path.second.candidate
@@ -103,7 +95,7 @@ def transition(
         log_ratio = move.log_ratio + arrival - chain.log_responsibility
         accepted = jnp.log(threshold) < log_ratio + _log_table_ratio(proposal, here, there)
 
-        old_energy = jnp.where(by_nuts, move.energy, _energy(chain.point, momentum))
+        old_energy = jnp.where(by_nuts, move.energy, energy(chain.point, momentum))
         info = DDHMCInfo(
             acceptance_rate=move.acceptance_rate,
             is_accepted=accepted,
@@ -129,43 +121,3 @@ def _log_table_ratio(proposal: Proposal, here: Array, there: Array) -> Float[Arr
     """The change of volume between two charts, and the odds of proposing the way back."""
     terms = proposal.charts.log_det - proposal.log_weights
     return take_row(terms, there) - take_row(terms, here)
-
-
-def _energy(point: Point, momentum: Float[Array, " dim"]) -> Float[Array, ""]:
-    return jnp.sum(momentum**2) / 2 - point.logdensity
-
-
-def _split_move(
-    density: FlatDensity, charts: Chart, path: Path, start: Point, momentum: Float[Array, " dim"]
-) -> _Move:
-    end, final_momentum = follow(density, charts, path, start, momentum)
-    # Like terms are subtracted first, which keeps the digits that float32 has.
-    log_ratio = (end.logdensity - start.logdensity) + jnp.sum(momentum**2 - final_momentum**2) / 2
-    log_ratio = jnp.where(jnp.isfinite(log_ratio), log_ratio, -jnp.inf)
-    is_divergent = (log_ratio < -_DIVERGENCE) & (path.num_steps > 1)
-    rate = jnp.exp(jnp.minimum(log_ratio, 0))
-    return _Move(end, log_ratio, rate, is_divergent, _energy(end, final_momentum), path.num_steps)
-
-
-def _nuts_move(
-    rng_key: PRNGKeyArray, density: FlatDensity, chart: Chart, step_size: Array, start: Point
-) -> _Move:
-    """NUTS is reversible with respect to ``π``, so only the test on ``r`` remains."""
-    chart = chart._replace(center=start.x)
-    origin = jnp.zeros_like(start.x)
-    state, info = nuts.build_kernel()(
-        jax.random.fold_in(rng_key, 2**31),
-        hmc.HMCState(origin, start.logdensity, chart.whiten_gradient(start.gradient)),
-        lambda z: density(chart.place(z)),
-        step_size,
-        jnp.ones_like(origin),
-    )
-    gradient = chart.place_gradient(state.logdensity_grad)
-    return _Move(
-        Point(chart.place(state.position), state.logdensity, gradient),
-        jnp.zeros_like(start.logdensity),
-        jnp.asarray(info.acceptance_rate, origin.dtype),
-        info.is_divergent,
-        info.energy,
-        jnp.int32(info.num_integration_steps),
-    )

@@ -13,12 +13,12 @@ from ddhmc_jax.mcmc.matching import Moments, match_gaussian
 from ddhmc_jax.mcmc.proposal import BROAD, Proposal, Tuning, floored_log_weights, tuning_for
 from ddhmc_jax.mcmc.transition import DDHMCInfo
 
-TARGET_ACCEPTANCE = 0.8
+TARGET_ACCEPTANCE = 0.88
 _MAX_DENSE_MOMENTS = 100
 _SHORTEST_WINDOW = 10
 _REFIT_SHARE = 0.85
 _SMALLEST_SPLIT_STEP = 0.15
-_STEP_RANGE = (1e-8, 6.0)
+_STEP_RANGE = (1e-8, 2.0)
 
 
 class Experience(NamedTuple):
@@ -67,6 +67,8 @@ def adapt(
 
     last_refit = jnp.asarray(_REFIT_SHARE * num_steps).astype(jnp.int32)
     due = _ends_window(visits, last_refit) & (step < last_refit)
+    # The broad candidate stays broad unless the modes have missed much of the mass.
+    due &= (candidate != BROAD) | (4 * visits > step)
     chart, tuning, moments = run_if(due, _refit, (chart, tuning, moments))
     tuning = tuning._replace(uses_nuts=tuning.uses_nuts | (candidate == BROAD))
 

@@ -160,7 +160,7 @@ def _goes_on(landscape: Landscape, modes: list[Basin], done: int) -> bool:
     elif unseen_mass(modes) > ENOUGH_UNSEEN:
         most_starts, budget = 16384, 2e10
     elif len(modes) > 1:
-        most_starts, budget = 2048, 4e9
+        most_starts, budget = 2048, 2e9
     else:
         most_starts, budget = 512, 4e8
     return done < most_starts and landscape.evaluations * landscape.cost < budget

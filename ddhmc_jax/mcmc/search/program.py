@@ -50,7 +50,8 @@ class Program:
             is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
             digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
         self.fingerprint = digest.digest()
-        self.flops = float((lowered.cost_analysis() or {}).get("flops", 0.0))
+        costs = lowered.cost_analysis() or {}
+        self.flops = float(costs.get("flops", 0) + 20 * costs.get("transcendentals", 0))
 
     def batched(self, *, with_gradient: bool = False, quick: bool = False) -> Callable[..., PyTree]:
         """The function mapped over a leading axis.

@@ -32,7 +32,9 @@ def build_proposal(modes: list[Basin], starts: Starts, num_starts: int) -> Propo
     size = min(2 ** int(np.ceil(np.log2(needed))), most)
     kept = modes[: size - 1]
 
-    broad, broad_tuning = _broad_candidate([mode.fit.chart for mode in kept], mass, starts)
+    tunings = [_first_tuning(mode) for mode in kept]
+    broad_tuning = Tuning(min(tunings[0].step_size, 0.6) / 2, np.float64(0), np.True_, np.True_)
+    broad = _broad_chart([mode.fit.chart for mode in kept], mass, starts)
     record = SearchRecord(
         np.pad([mode.hits for mode in kept], (1, 0)),
         np.asarray(num_starts),
@@ -41,7 +43,7 @@ def build_proposal(modes: list[Basin], starts: Starts, num_starts: int) -> Propo
     proposal = Proposal(
         floored_log_weights(np.pad(mass[: len(kept)], (1, 0)), np.ones(1 + len(kept), bool)),
         _stack([as_kind(chart, dense) for chart in (broad, *(mode.fit.chart for mode in kept))]),
-        _stack([broad_tuning, *map(_first_tuning, kept)]),
+        _stack([broad_tuning, *tunings]),
         record,
     )
     kinds = {"f": dtype, "i": np.int32, "b": bool}
@@ -63,19 +65,16 @@ def reshaped(proposal: Proposal, size: int, dense: bool) -> Proposal:
 
 def _first_tuning(mode: Basin) -> Tuning:
     match = mode.fit.match
-    return tuning_for(match, np.clip(1 / np.sqrt(match.misfit + 1e-9), 0.2, 4.0))
+    return tuning_for(match, np.clip(1 / np.sqrt(match.misfit + 1e-9), 0.2, 2.0))
 
 
-def _broad_candidate(
-    charts: list[Chart], mass: Float[np.ndarray, " modes"], starts: Starts
-) -> tuple[Chart, Tuning]:
-    """Wide enough for the starts and for every mode, with a step that suits the modes."""
+def _broad_chart(charts: list[Chart], mass: Float[np.ndarray, " modes"], starts: Starts) -> Chart:
+    """Wide enough for the starts and for every mode."""
     centers = np.stack([chart.center for chart in charts])
     widths = np.stack([as_kind(chart, dense=False).root for chart in charts])
     center = np.average(centers, axis=0, weights=mass[: len(charts)])
     scale = np.maximum(starts.scale, (np.abs(centers - center) + 2 * widths).max(0))
-    step_size = np.clip(0.3 * (widths[0] / scale).min(), 1e-3, None)
-    return diagonal_chart(center, scale), Tuning(step_size, np.float64(0), np.True_)
+    return diagonal_chart(center, scale)
 
 
 def _stack(rows: list) -> Chart:

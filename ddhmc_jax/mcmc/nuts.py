@@ -1,0 +1,117 @@
+"""The No-U-Turn sampler in a chart, for where a Gaussian guide does not fit.
+
+BlackJAX's has three nested loops and draws random bits at each step, which doubled the compile
+time of the whole kernel. This is the same multinomial algorithm on an explicit stack.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ddhmc_jax.mcmc.chart import Chart
+from ddhmc_jax.mcmc.control import put_row, take_row
+from ddhmc_jax.mcmc.dynamics import DIVERGENCE, FlatDensity, Move, Point, energy
+
+MAX_DEPTH = 10
+NUM_UNIFORMS = 2 * MAX_DEPTH + 1
+
+# A leaf is one flat array of z, p, the gradient and the log density, since XLA compiles a
+# routine for every array that a loop updates.
+Leaf = Float[Array, " leaf"]
+
+
+class _Tree(NamedTuple):
+    first: Leaf
+    pick: Leaf
+    log_weight: Float[Array, ""]
+
+
+class _Growth(NamedTuple):
+    """``stack[level]`` holds a finished tree of ``2**level`` leaves that awaits its sibling."""
+
+    count: Int[Array, ""]
+    edges: Float[Array, "2 leaf"]
+    stack: _Tree
+    whole: Int[Array, ""]
+    acceptance: Float[Array, ""]
+    diverged: Bool[Array, ""]
+    stopped: Bool[Array, ""]
+
+
+def nuts_move(
+    density: FlatDensity,
+    chart: Chart,
+    step_size: Float[Array, ""],
+    start: Point,
+    momentum: Float[Array, " dim"],
+    uniforms: Float[Array, " uniforms"],
+) -> Move:
+    """Propose a point by a move that is reversible with respect to the density.
+
+    One uniform serves all merges of a level: the chosen leaf passes through only one of them,
+    and the levels above decide which.
+    """
+    chart = chart._replace(center=start.x)
+    directions = (uniforms[-1] * 2**MAX_DEPTH).astype(jnp.int32)
+
+    def leapfrog(leaf: Leaf, step: Array) -> Leaf:
+        z, p, gradient, _ = _unpack(leaf)
+        p = p + step / 2 * gradient
+        z = z + step * p
+        logdensity, gradient = jax.value_and_grad(density)(chart.place(z))
+        gradient = chart.whiten_gradient(gradient)
+        return jnp.hstack([z, p + step / 2 * gradient, gradient, logdensity])
+
+    def grow(growth: _Growth) -> _Growth:
+        count, depth = growth.count + 1, growth.whole
+        side = (directions >> depth) & 1
+        sign = (2 * side - 1).astype(step_size.dtype)
+        leaf = leapfrog(take_row(growth.edges, side), sign * step_size)
+        edges = put_row(growth.edges, side, leaf)
+        z, p, _, logdensity = _unpack(leaf)
+        log_weight = (logdensity - start.logdensity) + jnp.sum(momentum**2 - p**2) / 2
+        diverged = ~(jnp.abs(log_weight) < jnp.inf) | (log_weight < -DIVERGENCE)
+
+        def merge(carry: tuple[Array, _Tree, Array]) -> tuple[Array, _Tree, Array]:
+            level, new, _ = carry
+            old, is_top = take_row(growth.stack, level), level == depth
+            first = jnp.where(is_top, take_row(edges, 1 - side), old.first)
+            first_z, first_p, _, _ = _unpack(first)
+            span = sign * (z - first_z)
+            turned = (jnp.sum(span * p) <= 0) | (jnp.sum(span * first_p) <= 0)
+            total = jnp.logaddexp(old.log_weight, new.log_weight)
+            # The top merge favours the new half, which lies further from the start.
+            chance = jnp.exp(new.log_weight - jnp.where(is_top, old.log_weight, total))
+            pick = jnp.where(take_row(uniforms, 2 * level + is_top) < chance, new.pick, old.pick)
+            return level + 1, _Tree(first, pick, total), turned
+
+        level, tree, stopped = jax.lax.while_loop(
+            lambda carry: ((count >> carry[0]) & 1 == 1) & ~carry[2],
+            merge,
+            (jnp.int32(0), _Tree(leaf, leaf, log_weight), diverged),
+        )
+        # A half that turned or diverged on its own is discarded, to the stack's spare row.
+        slot = jnp.where(stopped & (level <= depth), MAX_DEPTH + 1, level)
+        acceptance = growth.acceptance + jnp.where(diverged, 0, jnp.exp(jnp.minimum(log_weight, 0)))
+        stack = put_row(growth.stack, slot, tree)
+        return _Growth(count, edges, stack, jnp.maximum(depth, level), acceptance, diverged, stopped)
+
+    gradient = chart.whiten_gradient(start.gradient)
+    origin = jnp.hstack([jnp.zeros_like(momentum), momentum, gradient, start.logdensity])
+    leaves, zero = jnp.broadcast_to(origin, (MAX_DEPTH + 2, origin.size)), jnp.int32(0)
+    stack = _Tree(leaves, leaves, jnp.zeros(MAX_DEPTH + 2, origin.dtype))
+    no = jnp.bool_(False)
+    growth = _Growth(zero, leaves[:2], stack, zero, jnp.zeros((), origin.dtype), no, no)
+    growth = jax.lax.while_loop(lambda g: ~g.stopped & (g.whole < MAX_DEPTH), grow, growth)
+
+    z, p, gradient, logdensity = _unpack(take_row(growth.stack.pick, growth.whole))
+    end = Point(chart.place(z), logdensity, chart.place_gradient(gradient))
+    rate = growth.acceptance / growth.count
+    return Move(end, jnp.zeros_like(rate), rate, growth.diverged, energy(end, p), growth.count)
+
+
+def _unpack(leaf: Leaf) -> tuple[Array, Array, Array, Array]:
+    dim = leaf.size // 3
+    return leaf[:dim], leaf[dim : 2 * dim], leaf[2 * dim : -1], leaf[-1]

@@ -1,0 +1,78 @@
+"""Timing in fresh processes, with compilation told apart."""
+
+import multiprocessing
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+from arviz_stats.base import array_stats
+from numpyro.infer import MCMC
+
+# Tracing nests, so only the spans' union counts.
+_compiling = []
+jax.monitoring.register_event_time_span_listener(
+    lambda event, start, end, **_: "/compile/" in event and _compiling.append((start, end))
+)
+
+
+@contextmanager
+def clock():
+    """Wall seconds in all, and those left once tracing, lowering and compiling are taken out."""
+    _compiling.clear()
+    result, start = SimpleNamespace(), time.time()
+    yield result
+    result.total = time.time() - start
+    result.running, reached = result.total, start
+    for begin, end in sorted(_compiling):
+        result.running -= max(end - max(begin, reached), 0)
+        reached = max(reached, end)
+
+
+def in_fresh_process(function, *args, x64=False):
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_call, function, args, x64).result()
+
+
+def _call(function, args, x64):
+    warnings.simplefilter("ignore")
+    jax.config.update("jax_enable_x64", x64)
+    jax.devices()
+    return function(*args)
+
+
+def timed_run(kernel, seed, warmup, draws, chains=4, method="vectorized", bar=False, fields=()):
+    settings = {"num_chains": chains, "chain_method": method, "progress_bar": bar}
+    mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, **settings)
+    with clock() as seconds:
+        mcmc.run(jax.random.key(seed), extra_fields=fields)
+        jax.block_until_ready(mcmc.get_samples(group_by_chain=True))
+    return mcmc, seconds
+
+
+def as_columns(samples, names):
+    """Draws as (chains, draws, parameters)."""
+    arrays = (np.asarray(samples[name], float) for name in names)
+    return np.concatenate([array.reshape(*array.shape[:2], -1) for array in arrays], axis=-1)
+
+
+def worst_ess(columns):
+    """The lower of bulk and tail effective sample size, for the worst parameter."""
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    bulk = array_stats.ess(columns, method="bulk", **axes)
+    tail = array_stats.ess(columns, method="tail", prob=(0.05, 0.95), **axes)
+    return float(min(bulk.min(), tail.min()))
+
+
+def print_row(*cells):
+    shown = (f"{cell:.3g}" if isinstance(cell, float | np.floating) else cell for cell in cells)
+    print("|", " | ".join(map(str, shown)), "|", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|" + "---|" * len(cells))

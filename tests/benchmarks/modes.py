@@ -1,0 +1,104 @@
+"""Error in the modes' masses, and the time to reach 0.03 beside tempered SMC.
+
+python -m tests.benchmarks.modes {errors,times,tune,narrow} [problem ...]
+"""
+
+import sys
+
+import numpy as np
+from numpyro.infer import NUTS
+
+import ddhmc_jax as dd
+from tests.benchmarks.harness import clock, in_fresh_process, print_header, print_row, timed_run
+from tests.benchmarks.smc import run_smc
+from tests.problems.known_masses import PROBLEMS, unequal_modes
+
+GOAL = 0.03
+TUNING_SEEDS = range(4)
+DRAWS = (250, 500, 1000, 2500, 5000, 10_000)
+# Particles, moves a stage and leapfrog steps a move.
+SMC_LADDER = ((4000, 3, 5), (12_000, 3, 5), (32_000, 3, 5), (64_000, 3, 5), (64_000, 5, 5))
+# The first rung that reached the goal on all the tuning seeds; `tune` finds it again.
+SMC_RUNG = {}
+
+
+def errors_by_length(name, seed):
+    problem = PROBLEMS[name](seed)
+    mcmc, _ = timed_run(dd.DDHMC(problem.model, search_seed=seed), seed, 500, DRAWS[-1])
+    samples = {site: np.asarray(draws) for site, draws in mcmc.get_samples(True).items()}
+    return [
+        problem.error({site: np.concatenate(draws[:, :count]) for site, draws in samples.items()})
+        for count in DRAWS
+    ]
+
+
+def ten_seeds(name):
+    return np.array([errors_by_length(name, seed) for seed in range(10)])
+
+
+def errors(names):
+    print_header("Problem", "Precision", "Seeds within 0.03", "Median", "Worst", "Draws for 9 of 10")
+    for name in names:
+        for x64 in (False, True):
+            table = in_fresh_process(ten_seeds, name, x64=x64)
+            passed, last = (table <= GOAL).sum(0), table[:, -1]
+            enough = next((n for i, n in enumerate(DRAWS) if passed[i:].min() >= 9), "more")
+            precision = "float64" if x64 else "float32"
+            print_row(name, precision, passed[-1], np.median(last), last.max(), enough)
+
+
+def time_ddhmc(name, draws, method):
+    problem = PROBLEMS[name]()
+    mcmc, seconds = timed_run(dd.DDHMC(problem.model), 0, 500, draws, method=method)
+    return problem.error(mcmc.get_samples()), seconds
+
+
+def time_smc(name, rung, seed=0):
+    problem = PROBLEMS[name](seed)
+    with clock() as seconds:
+        samples = run_smc(problem.model, seed, *SMC_LADDER[rung])
+    return problem.error(samples), seconds
+
+
+def tune(names):
+    for name in names:
+        for rung in range(len(SMC_LADDER)):
+            if all(reaches_goal(name, rung, seed) for seed in TUNING_SEEDS):
+                break
+
+
+def reaches_goal(name, rung, seed):
+    error, seconds = time_smc(name, rung, seed)
+    print_row(name, SMC_LADDER[rung], seed, error, seconds.total, seconds.running)
+    return error <= GOAL
+
+
+def times(names):
+    print_header("Problem", "Sampler", "Error", "Seconds", "Less compiling", "SMC / this", "Less compiling")
+    for name in names:
+        error, peer = in_fresh_process(time_smc, name, SMC_RUNG[name])
+        print_row(name, f"SMC {SMC_LADDER[SMC_RUNG[name]]}", error, peer.total, peer.running, "", "")
+        worst = np.max([errors_by_length(name, seed) for seed in TUNING_SEEDS], axis=0)
+        draws = DRAWS[min(np.flatnonzero(worst > GOAL).max(initial=-1) + 1, len(DRAWS) - 1)]
+        for method in ("vectorized", "sequential"):
+            error, own = in_fresh_process(time_ddhmc, name, draws, method)
+            ratios = peer.total / own.total, peer.running / own.running
+            print_row("", f"DDHMC, 4 x {draws}, {method}", error, own.total, own.running, *ratios)
+
+
+def narrow(_):
+    print_header("Seed", "Modes found", "Error", "Looks complete", "Error with guesses", "NUTS")
+    for seed in range(10):
+        problem = unequal_modes(seed, narrowest=0.5)
+        rng = np.random.default_rng(seed)
+        guesses = [{"x": mean + rng.normal(0, 0.3, mean.shape)} for mean in problem.centers]
+        kernels = dd.DDHMC(problem.model), dd.DDHMC(problem.model, guesses), NUTS(problem.model)
+        plain, guided, peer = (timed_run(kernel, seed, 500, 2500)[0] for kernel in kernels)
+        summary = dd.mode_summary(plain)
+        found = len(summary.table), problem.error(plain.get_samples()), summary.search_looks_complete
+        print_row(seed, *found, *(problem.error(run.get_samples()) for run in (guided, peer)))
+
+
+if __name__ == "__main__":
+    tasks = {task.__name__: task for task in (errors, times, tune, narrow)}
+    tasks[sys.argv[1]](sys.argv[2:] or list(PROBLEMS))
