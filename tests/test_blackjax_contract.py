@@ -92,8 +92,6 @@ def test_mismatched_input_is_refused():
     sampler = dd.ddhmc(jnp.sum, dd.find_proposal(key, norm.logpdf, 0.0))
     with pytest.raises(ValueError, match="made for 1 continuous"):
         sampler.step(key, sampler.init(jnp.zeros(3)))
-    with pytest.raises(ValueError, match="scalar"):
-        dd.find_proposal(key, norm.logpdf, jnp.zeros(2))
     with pytest.raises(ValueError, match="not finite"):
         dd.find_proposal(key, lambda x: x * jnp.nan, 0.0)
     with pytest.raises(ValueError, match="shaped like"):

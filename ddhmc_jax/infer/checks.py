@@ -3,91 +3,98 @@
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpyro import distributions as dist
-from numpyro.distributions import biject_to
-from numpyro.infer.util import compute_log_probs
+from numpyro.distributions import biject_to, constraints
 
-from ddhmc_jax.infer.model import BoundModel, Site, Values, is_latent
+from ddhmc_jax.infer.model import BoundModel, Latents, Site, Values, is_latent, unwrapped
 
 
-def check_sites(trace: dict[str, Site]) -> None:
-    for name, site in trace.items():
-        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-            raise ValueError(
-                f"Plate '{name}' subsamples the data, so the density is random and no exact "
-                "kernel applies. Remove `subsample_size`, or use NumPyro's HMCECS."
-            )
-        if is_latent(site):
-            _check_latent(name, site["fn"])
-    if not any(map(is_latent, trace.values())):
+def checked_latents(model: BoundModel) -> Latents:
+    try:
+        latents = model.latents(_check_site)
+    except jax.errors.ConcretizationTypeError as error:
+        error.add_note(
+            "A sampled value is an array that JAX traces, even for a discrete site. Use "
+            "`jnp.where` in place of `if`, and index JAX arrays rather than lists."
+        )
+        raise
+    if not latents.template:
         raise ValueError("The model has no latent site to sample. Leave `obs=` off at least one.")
+    return latents
 
 
-def _check_latent(name: str, distribution: dist.Distribution) -> None:
-    base = distribution
-    while isinstance(base, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
-        base = base.base_dist
+def _check_site(site: Site) -> None:
+    name = site["name"]
+    if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+        raise ValueError(
+            f"Plate '{name}' subsamples the data, so the density is random and no exact "
+            "kernel applies. Remove `subsample_size`, or use NumPyro's HMCECS."
+        )
+    if not is_latent(site):
+        return
+    base = unwrapped(site["fn"])[-1]
     if isinstance(base, dist.Delta):
         raise ValueError(
             f"Site '{name}' is a Delta, which has no density. Use `numpyro.deterministic`."
         )
-    if distribution.support.is_discrete:
-        raise ValueError(f"Site '{name}' is discrete. Sum it out, as `MixtureSameFamily` does.")
-    try:
-        biject_to(distribution.support)
-    except NotImplementedError:
+    if isinstance(base.support, constraints.multinomial):
         raise ValueError(
-            f"Site '{name}' has the support {distribution.support}, which no transform maps to "
-            "the real numbers. Reparameterise it, for example with `ProjectedNormalReparam`."
-        ) from None
+            f"The counts of site '{name}' must keep their sum, so none can change alone. Write it "
+            "as one Categorical for each trial, or as a chain of Binomials."
+        )
+    if not base.support.is_discrete:
+        try:
+            biject_to(base.support)
+        except NotImplementedError:
+            raise ValueError(
+                f"Site '{name}' has the support {base.support}, which no transform maps to the "
+                "real numbers. Reparameterise it, for example with `ProjectedNormalReparam`."
+            ) from None
 
 
 def explain_no_density(model: BoundModel, template: Values) -> str:
     """Name the sites whose terms are not finite at a few ordinary values."""
-    rng = np.random.default_rng(0)
+
+    def attempt(key: jax.Array) -> tuple[Values, Values, Values]:
+        drawn = model.draw_start(key)
+        real = {name: jnp.tanh(z) for name, z in drawn.items() if template[name].dtype.kind == "f"}
+
+        def totals(real: Values) -> Values:
+            return jax.tree.map(jnp.sum, model.log_terms(drawn | real))
+
+        def slope(name: str) -> jax.Array:
+            gradient = jax.grad(lambda real: jnp.asarray(totals(real)[name], float))(real)
+            return sum(map(jnp.sum, gradient.values()), jnp.zeros(()))
+
+        values, trace = totals(real), model.trace_at(drawn | real)
+        data = {name: jnp.sum(trace[name]["value"]) for name in values if name not in drawn}
+        return data, values, {name: slope(name) for name in values}
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        terms = jax.jit(lambda z: _terms_and_slopes(model, z))
-        tries = [
-            terms(jax.tree.map(lambda a: rng.uniform(-2, 2, a.shape).astype(a.dtype), template))
-            for _ in range(8)
-        ]
-    values, slopes, bad_data = jax.tree.map(lambda *rows: np.stack(rows), *tries)
+        data, values, slopes = jax.jit(jax.vmap(attempt))(jax.random.split(jax.random.key(0), 8))
 
-    def at_fault(flags: dict[str, np.ndarray]) -> str:
-        always = [name for name, flag in flags.items() if flag.all()]
-        return ", ".join(f"'{name}'" for name in always or [n for n in flags if flags[n].any()])
+    def at_fault(tries: Values) -> str:
+        bad = {name: ~np.isfinite(found) for name, found in tries.items()}
+        always = [name for name in bad if bad[name].all()]
+        return ", ".join(f"'{name}'" for name in always or [n for n in bad if bad[n].any()])
 
-    if names := at_fault(bad_data):
+    if names := at_fault(data):
         return (
             f"The value observed at site {names} holds NaN or infinity. Drop those entries, or "
             "replace them with any valid value and hide them with `numpyro.handlers.mask`."
         )
-    if names := at_fault({name: ~np.isfinite(value) for name, value in values.items()}):
+    if names := at_fault(values):
         return (
             f"The density of site {names} is zero or NaN wherever it was tried. Check that its "
             "parameters hold no NaN and that its value lies in its support. If the density is "
             "positive only in a small region, pass a point there as `guesses=`."
         )
-    if names := at_fault({name: ~np.isfinite(slope) for name, slope in slopes.items()}):
+    if names := at_fault(slopes):
         return (
             f"The gradient of site {names} is not finite wherever it was tried. Look for NaN "
             "behind a mask or `where`, and for `sqrt`, `log` or a norm at zero."
         )
     return "No Gaussian fits any point that the search reached. Pass a typical draw as `guesses=`."
-
-
-def _terms_and_slopes(model: BoundModel, z: Values) -> tuple[Values, Values, Values]:
-    def terms(z: Values) -> tuple[Values, Values]:
-        values = {name: value for name, value in model.constrain(z).items() if name in z}
-        log_probs, trace = compute_log_probs(model.seeded(), model.args, model.kwargs, values)
-        observed = (name for name in log_probs if name not in z)
-        return log_probs, {name: ~jax.numpy.isfinite(trace[name]["value"]).all() for name in observed}
-
-    log_probs, bad_data = terms(z)
-    slopes = {
-        name: sum(map(jax.numpy.sum, jax.grad(lambda z, name=name: terms(z)[0][name])(z).values()))
-        for name in log_probs
-    }
-    return log_probs, slopes, bad_data

@@ -1,7 +1,8 @@
 """DDHMC as a NumPyro kernel."""
 
+import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jaxtyping import PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
+from ddhmc_jax.infer.blocks import is_block, prepare_block, with_siblings
 from ddhmc_jax.infer.guesses import Guesses
 from ddhmc_jax.infer.launch import Launch, SearchOptions, is_traced, prepare
 from ddhmc_jax.infer.model import BoundModel, Model, Values
@@ -17,7 +19,7 @@ from ddhmc_jax.infer.resume import fitted_to, resume_and_advance
 from ddhmc_jax.infer.state import ChainState, advance, first_state
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.proposal import Proposal
-from ddhmc_jax.mcmc.search.find import check_num_starts
+from ddhmc_jax.mcmc.search.rounds import check_num_starts
 from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE
 
 Kwargs = Mapping[str, Any] | None
@@ -80,6 +82,7 @@ class DDHMC(MCMCKernel):
         self._options = SearchOptions(guesses, proposal, search_seed, num_starts, progress_bar)
         self._target_acceptance = target_accept_prob
         self._launch: Launch | None = None
+        self._joint: Launch | None = None
         self._bound: BoundModel | None = None
         self._steps_take_data = False
 
@@ -116,11 +119,13 @@ class DDHMC(MCMCKernel):
             state = first_state(key, launch, num_warmup)
             if params is None:
                 return state
-            position = _overridden(state.z, params)
-            return state.at(jax.jit(algorithm.init, static_argnums=1)(position, model.logdensity))
+            # Gibbs gives its blocks constrained values.
+            z = _overridden(state.z, model.unconstrain(params) if is_block(model) else params)
+            return jax.jit(lambda s: self.refresh(s, model_args, model_kwargs))(state._replace(z=z))
 
         state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
-        if not is_traced(state) and not np.isfinite(state.potential_energy).all():
+        checkable = not (is_traced(state) or is_block(model))
+        if checkable and not np.isfinite(state.potential_energy).all():
             raise ValueError("The density is zero or NaN at `init_params`. Move or omit them.")
         return state
 
@@ -128,12 +133,27 @@ class DDHMC(MCMCKernel):
         model = BoundModel(self.model, model_args, model_kwargs)
 
         def step(state: ChainState) -> ChainState:
-            return advance(state, model.logdensity, self._target_acceptance)
+            return advance(state, model.log_terms, self._target_acceptance)
 
+        if is_block(model):
+            return step(state)
         return resume_and_advance(state, lambda state: self._launch_for(model, state), step)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Values], Values]:
         return self._bind(model_args, model_kwargs).compiled_constrain
+
+    def refresh(self, state: Any, model_args: tuple, model_kwargs: Kwargs) -> Any:
+        model = BoundModel(self.model, model_args, model_kwargs)
+        return state.at(algorithm.init(state.z, model.log_terms))
+
+    def wrap_model(self, wrapper: Callable[[Model], Model]) -> Self:
+        kernel = copy.copy(self)
+        kernel.model, kernel._launch = wrapper(self.model), None
+        return kernel
+
+    def get_constrain_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Values], Values]:
+        whole = with_siblings(BoundModel(self.model, model_args, model_kwargs), {})
+        return jax.jit(lambda z: {n: v for n, v in whole.constrain(z).items() if n in z})
 
     def get_diagnostics_str(self, state: ChainState) -> str:
         steps, mean = (np.asarray(field) for field in (state.num_steps, state.mean_accept_prob))
@@ -163,6 +183,9 @@ class DDHMC(MCMCKernel):
         return self._bound if self._bound is not None and self._bound.shares_data(model) else model
 
     def _prepare(self, model: BoundModel) -> Launch:
+        if is_block(model):
+            self._joint, self._launch = prepare_block(model, self._options, self._joint, self._launch)
+            return self._launch
         launch = prepare(model, self._options, self._launch)
         if launch is not self._launch or self._bind(model.args, model.kwargs) is not self._bound:
             self._launch, self._bound = launch, model

@@ -6,18 +6,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, UInt32
 
-from ddhmc_jax.infer.checks import check_sites, explain_no_density
+from ddhmc_jax.infer.checks import checked_latents, explain_no_density
 from ddhmc_jax.infer.guesses import Guesses, guessed_starts
-from ddhmc_jax.infer.model import BoundModel, Values
+from ddhmc_jax.infer.model import BoundModel, Latents
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.algorithm import DDHMCState
+from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import MAIN, Proposal
-from ddhmc_jax.mcmc.search.find import NoFiniteDensityError, search, typical_points
+from ddhmc_jax.mcmc.search.find import typical_points
 from ddhmc_jax.mcmc.search.landscape import Landscape
 from ddhmc_jax.mcmc.search.program import TracedDataError
+from ddhmc_jax.mcmc.search.rounds import NoFiniteDensityError, search
 from ddhmc_jax.mcmc.search.starts import Starts
 
 
@@ -40,18 +41,18 @@ class SearchOptions:
 
 def prepare(model: BoundModel, options: SearchOptions, last: Launch | None) -> Launch:
     """Check the model and search it, unless ``last`` is for the same code and data."""
-    template = model.template(check_sites)
+    latents = checked_latents(model)
     try:
         # Under parallel chains this is called inside `pmap`, but needs none of its tracers.
         with jax.core.eval_context():
-            return _from_search(model, template, options, last)
+            return _from_search(model, latents, options, last)
     except TracedDataError:
         if options.proposal is None:
             raise
-        return _from_proposal(model, template, options.proposal)
+        return _from_proposal(model, latents, options.proposal)
     except NoFiniteDensityError:
         with jax.core.eval_context():
-            raise NoFiniteDensityError(explain_no_density(model, template)) from None
+            raise NoFiniteDensityError(explain_no_density(model, latents.template)) from None
 
 
 def is_traced(tree: object) -> bool:
@@ -59,26 +60,28 @@ def is_traced(tree: object) -> bool:
 
 
 def _from_search(
-    model: BoundModel, template: Values, options: SearchOptions, last: Launch | None
+    model: BoundModel, latents: Latents, options: SearchOptions, last: Launch | None
 ) -> Launch:
-    landscape = Landscape(model.logdensity, template)
+    landscape = Landscape(model.log_terms, latents.template)
     fingerprint = np.frombuffer(landscape.fingerprint, np.uint32)[:2]
     if last is not None and not is_traced(last) and np.array_equal(last.fingerprint, fingerprint):
         return last
     rng = np.random.default_rng(options.seed)
     if options.proposal is None:
-        starts = Starts(landscape, model.draw_start, rng)
+        starts = Starts(landscape, model.draw_start, latents.ranges, rng)
         guesses, known = guessed_starts(model, options.guesses, starts)
         proposal = search(starts, guesses, known, options.num_starts, options.progress_bar)
     else:
-        proposal = algorithm.suited(options.proposal, landscape.origin.astype(landscape.dtype))
-    return Launch(fingerprint, proposal, typical_points(landscape, proposal, rng))
+        proposal = algorithm.suited(options.proposal, landscape.layout)
+    points = algorithm.as_state(landscape.layout, typical_points(landscape, proposal, rng))
+    return Launch(fingerprint, proposal, points)
 
 
-def _from_proposal(model: BoundModel, template: Values, proposal: Proposal) -> Launch:
+def _from_proposal(model: BoundModel, latents: Latents, proposal: Proposal) -> Launch:
     """With traced data, chains start at the first mode, and its density tells data sets apart."""
-    x, unravel = ravel_pytree(template)
-    proposal = algorithm.suited(proposal, x)
-    point = algorithm.init(unravel(proposal.charts.center[MAIN]), model.logdensity)
+    layout = Layout(latents.template)
+    proposal = algorithm.suited(proposal, layout)
+    position = layout.merge(proposal.charts.center[MAIN], proposal.anchors[MAIN])
+    point = algorithm.init(position, model.log_terms)
     bits = jax.lax.bitcast_convert_type(point.logdensity, jnp.uint32)
     return Launch(jnp.resize(bits, 2), proposal, jax.tree.map(lambda leaf: leaf[None], point))

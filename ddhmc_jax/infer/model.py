@@ -2,25 +2,38 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro import distributions as dist
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import biject_to, constraints
 from numpyro.infer import init_to_uniform
-from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.infer.util import _unconstrain_reparam
 
 Model = Callable[..., Any]
 Site = Mapping[str, Any]
+Trace = dict[str, Site]
 Values = dict[str, Any]
+
+
+class Latents(NamedTuple):
+    """Zeros in the unconstrained shape of each latent site, and each discrete one's range."""
+
+    template: Values
+    ranges: dict[str, range | None]
 
 
 def is_latent(site: Site) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_discrete(site: Site) -> bool:
+    return is_latent(site) and site["fn"].support.is_discrete
 
 
 class BoundModel:
@@ -29,16 +42,37 @@ class BoundModel:
     def __init__(self, model: Model, args: tuple, kwargs: Mapping[str, Any] | None) -> None:
         self.model, self.args, self.kwargs = model, args, dict(kwargs or {})
 
-    def logdensity(self, z: Values) -> Float[Array, ""]:
-        return -jnp.asarray(potential_energy(self.seeded(), self.args, self.kwargs, z))
+    def log_terms(self, z: Values) -> dict[str, Float[Array, "..."]]:
+        """The log density, unsummed, so that independent discrete entries can be told apart."""
+        trace = self.trace_at(z)
+        return {name: _log_terms(site) for name, site in trace.items() if site["type"] == "sample"}
 
-    def constrain(self, z: Values) -> Values:
+    def constrain(self, z: Values, rng_key: PRNGKeyArray | None = None) -> Values:
         """Replays the model, since a support may depend on another site in any way."""
-        return constrain_fn(self.seeded(), self.args, self.kwargs, z, return_deterministic=True)
+        trace = self.trace_at(z, rng_key)
+        return {n: s["value"] for n, s in trace.items() if n in z or s["type"] == "deterministic"}
 
     @cached_property
     def compiled_constrain(self) -> Callable[[Values], Values]:
         return jax.jit(lambda z: self.constrain(z))
+
+    def unconstrain(self, values: Values) -> Values:
+        return _unconstrained(self.trace(lambda site: values.get(site["name"])))
+
+    def draw_start(self, rng_key: PRNGKeyArray) -> Values:
+        return _unconstrained(self.trace(_prior_draw, rng_key))
+
+    def latents(self, inspect: Callable[[Site], None]) -> Latents:
+        """``inspect`` sees each site of an abstract trace before it gets a value."""
+        ranges = {}
+
+        def prototype() -> Values:
+            trace = self.trace(lambda site: inspect(site) or _any_value(site))
+            ranges.update({name: _range(site) for name, site in trace.items() if is_latent(site)})
+            return _unconstrained(trace)
+
+        shapes = jax.eval_shape(prototype)
+        return Latents({name: np.zeros(a.shape, a.dtype) for name, a in shapes.items()}, ranges)
 
     def shares_data(self, other: "BoundModel") -> bool:
         """Whether the arguments are the very same objects."""
@@ -47,42 +81,65 @@ class BoundModel:
         )
         return layout == other_layout and all(map(operator.is_, mine, theirs))
 
-    def trace(
-        self, substitute_fn: Callable[[Site], Any], rng_key: PRNGKeyArray | None = None
-    ) -> dict[str, Site]:
-        model = handlers.substitute(self.seeded(rng_key), substitute_fn=substitute_fn)
+    def trace_at(self, z: Values, rng_key: PRNGKeyArray | None = None) -> Trace:
+        return self.trace(partial(_value_at, z), rng_key)
+
+    def trace(self, value_of: Callable[[Site], Any], rng_key: PRNGKeyArray | None = None) -> Trace:
+        seeded = handlers.seed(self.model, jax.random.key(0) if rng_key is None else rng_key)
+        model = handlers.substitute(seeded, substitute_fn=value_of)
         return handlers.trace(model).get_trace(*self.args, **self.kwargs)
 
-    def template(self, inspect: Callable[[dict[str, Site]], None]) -> Values:
-        """Zeros in the shape of each latent site, once ``inspect`` has seen an abstract trace."""
 
-        def prototype() -> Values:
-            trace = self.trace(_any_value)
-            inspect(trace)
-            return unconstrained(trace)
-
-        shapes = jax.eval_shape(prototype)
-        return {name: np.zeros(like.shape, jnp.result_type(float)) for name, like in shapes.items()}
-
-    def draw_start(self, rng_key: PRNGKeyArray) -> Values:
-        return unconstrained(self.trace(_prior_draw, rng_key))
-
-    def seeded(self, rng_key: PRNGKeyArray | None = None) -> Model:
-        return handlers.seed(self.model, jax.random.key(0) if rng_key is None else rng_key)
+def unwrapped(distribution: dist.Distribution) -> list[dist.Distribution]:
+    """The distribution, and those inside its expansions, masks and ``to_event`` calls."""
+    wrappers = dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution
+    inner = unwrapped(distribution.base_dist) if isinstance(distribution, wrappers) else []
+    return [distribution, *inner]
 
 
-def unconstrained(trace: dict[str, Site]) -> Values:
-    return {
-        name: biject_to(site["fn"].support).inv(site["value"])
-        for name, site in trace.items()
-        if is_latent(site)
-    }
+def _value_at(z: Values, site: Site) -> Any:
+    if site["name"] not in z:
+        return _prior_draw(site)
+    return z[site["name"]] if is_discrete(site) else _unconstrain_reparam(z, site)
+
+
+def _log_terms(site: Site) -> Float[Array, "..."]:
+    distribution, value, scale = site["fn"], site["value"], site["scale"]
+    if site["intermediates"]:
+        terms = distribution.log_prob(value, site["intermediates"])
+    else:
+        while isinstance(distribution, dist.Independent) and not np.shape(scale):
+            distribution = distribution.base_dist
+        terms = distribution.log_prob(value)
+    terms = terms if scale is None else scale * terms
+    return jnp.where(distribution.support.check(value), terms, -jnp.inf) if is_discrete(site) else terms
+
+
+def _unconstrained(trace: Trace) -> Values:
+    def inverse(site: Site) -> Array:
+        if is_discrete(site):
+            return jnp.asarray(site["value"], int)
+        return jnp.asarray(biject_to(site["fn"].support).inv(site["value"]), float)
+
+    return {name: inverse(site) for name, site in trace.items() if is_latent(site)}
+
+
+def _range(site: Site) -> range | None:
+    """None unless the bounds are plain numbers, which cannot depend on another site."""
+    support = unwrapped(site["fn"])[-1].support
+    if support == constraints.boolean:
+        return range(2)
+    if isinstance(support, constraints.integer_interval):
+        low, high = support.lower_bound, support.upper_bound
+        if not isinstance(low, jax.core.Tracer) and not isinstance(high, jax.core.Tracer):
+            return range(int(np.min(np.asarray(low))), int(np.max(np.asarray(high))) + 1)
+    return None
 
 
 def _any_value(site: Site) -> Any:
-    if is_latent(site) and not site["fn"].support.is_discrete:
-        return init_to_uniform(site)
-    return None
+    if is_discrete(site):
+        return jnp.zeros(site["fn"].shape(site["kwargs"]["sample_shape"]), int)
+    return init_to_uniform(site) if is_latent(site) else None
 
 
 def _prior_draw(site: Site) -> Any:
@@ -91,4 +148,4 @@ def _prior_draw(site: Site) -> Any:
     try:
         return site["fn"](**site["kwargs"])
     except NotImplementedError:
-        return init_to_uniform(site)
+        return _any_value(site)

@@ -29,7 +29,7 @@ def resume_and_advance(
         def restart(state: ChainState) -> ChainState:
             fresh = first_state(state.rng_key, launch, state.adapt_state.num_warmup)
             if jax.tree.map(jnp.shape, fresh.z) != jax.tree.map(jnp.shape, state.z):
-                raise ValueError(f"The new data change the shapes of latent sites. {_START_AFRESH}")
+                raise ValueError(f"The new data change the shapes of the model's sites. {_START_AFRESH}")
             return fresh
 
         return run_if(
@@ -45,8 +45,6 @@ def resume_and_advance(
 def fitted_to(launch: Launch, table: Proposal) -> Launch:
     """A compiled chain cannot change the shape of its table, so the new one must take it."""
     proposal = launch.proposal._replace(search=None)
-    if proposal.charts.center.shape[1] != table.charts.center.shape[1]:
-        raise ValueError(f"The new data change the shapes of latent sites. {_START_AFRESH}")
     if proposal.charts.root.shape != table.charts.root.shape:
         rows = table.log_weights.shape[0]
         if np.exp(np.asarray(proposal.log_weights)[rows:]).sum() > 0.02:
@@ -55,4 +53,6 @@ def fitted_to(launch: Launch, table: Proposal) -> Launch:
                 f"with room for {rows - 1}. {_START_AFRESH}"
             )
         proposal = reshaped(proposal, rows, table.charts.is_dense)
+    if jax.tree.map(np.shape, proposal) != jax.tree.map(np.shape, table):
+        raise ValueError(f"The new data change the shapes of the model's sites. {_START_AFRESH}")
     return launch._replace(proposal=proposal)

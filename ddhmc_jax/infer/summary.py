@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Float, Int
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC
 
 from ddhmc_jax.infer.run import FinishedRun, finished_run
+from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import BROAD, SearchRecord
 
 if TYPE_CHECKING:
@@ -111,11 +111,8 @@ def _places(run: FinishedRun, modes: np.ndarray) -> dict[str, Float[np.ndarray, 
     """Each mode's centre after warm-up, averaged over the chains by how often they were there."""
     visits = run.warmups.experience.visits[:, modes, None] + 1e-9
     centers = (visits * run.warmups.proposal.charts.center[:, modes]).sum(0) / visits.sum(0)
-
-    def constrained(x: jax.Array) -> dict[str, jax.Array]:
-        return run.model.constrain(ravel_pytree(run.position)[1](x))
-
-    values = jax.jit(jax.vmap(constrained))(centers.astype(run.proposal.log_weights.dtype))
+    z = Layout(run.position).merge(centers, np.asarray(run.proposal.anchors)[modes])
+    values = jax.jit(jax.vmap(run.model.constrain))(z)
     places = {}
     for name in run.position:
         value = np.asarray(values[name])

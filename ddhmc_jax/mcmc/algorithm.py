@@ -8,19 +8,17 @@ import jax.numpy as jnp
 from blackjax import GenerateSamplingAPI
 from blackjax.adaptation.base import AdaptationResults
 from blackjax.base import AdaptationAlgorithm, SamplingAlgorithm, build_sampling_algorithm
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from ddhmc_jax.mcmc.dynamics import Point
+from ddhmc_jax.mcmc.layout import Layout, LogDensity, Point
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.transition import DDHMCInfo, transition
 from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE, WarmupState, adapt, start_warmup
 
-LogDensity = Callable[[PyTree], Float[Array, ""]]
 
 
 class DDHMCState(NamedTuple):
-    """A position, with the log density and its gradient there."""
+    """A position, with the log density and its gradient, which is zero at integer leaves."""
 
     position: PyTree
     logdensity: Float[Array, ""]
@@ -32,9 +30,8 @@ Kernel = Callable[[PRNGKeyArray, DDHMCState, LogDensity, Proposal], tuple[DDHMCS
 
 def init(position: PyTree, logdensity_fn: LogDensity) -> DDHMCState:
     """The state at a position."""
-    x, unravel = ravel_pytree(position)
-    logdensity, gradient = jax.value_and_grad(_flatten(logdensity_fn, unravel))(x)
-    return DDHMCState(unravel(x), logdensity, unravel(gradient))
+    layout = Layout(position)
+    return as_state(layout, layout.flatten(logdensity_fn).point(*layout.split(position)))
 
 
 def build_kernel() -> Kernel:
@@ -43,10 +40,10 @@ def build_kernel() -> Kernel:
     def kernel(
         rng_key: PRNGKeyArray, state: DDHMCState, logdensity_fn: LogDensity, proposal: Proposal
     ) -> tuple[DDHMCState, DDHMCInfo]:
-        point, unravel = as_point(state), ravel_pytree(state.position)[1]
-        density = jax.jit(_flatten(logdensity_fn, unravel))
-        point, info = transition(rng_key, point, density, suited(proposal, point.x))
-        return DDHMCState(unravel(point.x), point.logdensity, unravel(point.gradient)), info
+        layout = Layout(state.position)
+        target, proposal = layout.flatten(logdensity_fn), suited(proposal, layout)
+        point, info = transition(rng_key, as_point(state), target, proposal)
+        return as_state(layout, point), info
 
     return kernel
 
@@ -58,7 +55,8 @@ def as_top_level_api(logdensity_fn: LogDensity, proposal: Proposal) -> SamplingA
     ``blackjax.dhmc``, which is HMC with a random length.
 
     Args:
-        logdensity_fn: The log density of a position, up to a constant.
+        logdensity_fn: The log density of a position, up to a constant. Integer leaves of the
+            position are discrete. It may return a pytree of terms, which are summed.
         proposal: The table from :func:`find_proposal`, or from :func:`ddhmc_adaptation`.
 
     Example:
@@ -115,7 +113,7 @@ def ddhmc_adaptation(
             return (state, warmup), info
 
         state = init(position, logdensity_fn)
-        carry = state, start_warmup(suited(proposal, as_point(state).x))
+        carry = state, start_warmup(suited(proposal, Layout(position)))
         (state, warmup), info = jax.lax.scan(step, carry, jnp.arange(num_steps))
         return AdaptationResults(state, {"proposal": warmup.proposal}), info
 
@@ -128,28 +126,28 @@ def check_target_acceptance(value: float, name: str) -> None:
 
 
 def as_point(state: DDHMCState) -> Point:
-    x, gradient = (ravel_pytree(tree)[0] for tree in (state.position, state.logdensity_grad))
-    return Point(x, state.logdensity, gradient)
+    layout = Layout(state.position)
+    return Point(*layout.split(state.position), state.logdensity, layout.split(state.logdensity_grad)[0])
 
 
-def _flatten(
-    logdensity_fn: LogDensity, unravel: Callable[[Array], PyTree]
-) -> Callable[[Array], Array]:
-    return lambda x: jnp.asarray(logdensity_fn(unravel(x)), x.dtype)
+def as_state(layout: Layout, point: Point) -> DDHMCState:
+    gradient = layout.merge(point.gradient, 0 * point.d)
+    return DDHMCState(layout.merge(point.x, point.d), point.logdensity, gradient)
 
 
-def suited(proposal: Proposal, x: Float[Array, " dim"]) -> Proposal:
+def suited(proposal: Proposal, layout: Layout) -> Proposal:
     """The proposal in the position's precision, once its shape is checked."""
     if not isinstance(proposal, Proposal):
         raise TypeError(f"`proposal` must come from `find_proposal`, but is a {type(proposal)}.")
-    if (dim := proposal.charts.center.shape[-1]) != x.size:
+    made_for = proposal.charts.center.shape[-1], sum(g.members.size for g in proposal.groups)
+    if made_for != (layout.dim, layout.num_discrete):
         raise ValueError(
-            f"`proposal` was made for {dim} continuous values, but the position has "
-            f"{x.size}. Find a new proposal for this density."
+            f"`proposal` was made for {made_for[0]} continuous and {made_for[1]} discrete values, "
+            f"but the position has {layout.dim} and {layout.num_discrete}. Find a new proposal."
         )
 
     def cast(column: Array) -> Array:
         is_real = jnp.issubdtype(column.dtype, jnp.floating)
-        return jnp.asarray(column, x.dtype if is_real else None)
+        return jnp.asarray(column, layout.dtype if is_real else None)
 
     return jax.tree.map(cast, proposal)

@@ -1,6 +1,5 @@
 """Hamiltonian dynamics that solve the Gaussian guide exactly and integrate only what it misses."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -9,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax.mcmc.chart import Chart
 from ddhmc_jax.mcmc.control import choose, take_row
+from ddhmc_jax.mcmc.layout import Point, Target
 from ddhmc_jax.mcmc.proposal import Tuning
 
 QUARTER_TURN = jnp.pi / 2
@@ -18,14 +18,6 @@ _ONE_STEP = 1.3
 _MAX_LOCAL_STEPS = 128
 _MAX_FADE_STEPS = 128
 _LARGEST_FADE_STEP = 0.6
-
-FlatDensity = Callable[[Float[Array, " dim"]], Float[Array, ""]]
-
-
-class Point(NamedTuple):
-    x: Float[Array, " dim"]
-    logdensity: Float[Array, ""]
-    gradient: Float[Array, " dim"]
 
 
 class Move(NamedTuple):
@@ -45,6 +37,7 @@ class Leg(NamedTuple):
     candidate: Int[Array, ""]
     num_points: Int[Array, ""]
     step_size: Float[Array, ""]
+    d: Int[Array, " discrete"]
 
 
 class Path(NamedTuple):
@@ -60,7 +53,11 @@ class Path(NamedTuple):
 
 
 def local_path(
-    candidate: Int[Array, ""], step_size: Float[Array, ""], noise: Float[Array, "2"]
+    candidate: Int[Array, ""],
+    d: Int[Array, " discrete"],
+    step_size: Float[Array, ""],
+    noise: Float[Array, "2"],
+    empty: Bool[Array, ""],
 ) -> Path:
     """About a quarter turn, after which a draw from a Gaussian is independent of the last.
 
@@ -72,19 +69,25 @@ def local_path(
     # A target that needs several steps has tails wider than its chart, so it gets longer.
     angle = QUARTER_TURN * jnp.where(steps > 2, 1.25, 1.0)
     spacing = jnp.minimum(angle / steps, 4 * step_size) * jnp.exp(0.1 * noise[1])
-    first = Leg(candidate, jnp.int32(1), spacing)
-    return Path(first, Leg(candidate, steps.astype(jnp.int32), spacing), jnp.bool_(False))
+    second = Leg(candidate, jnp.where(empty, 0, steps).astype(jnp.int32), spacing, d)
+    return Path(second._replace(num_points=jnp.int32(1)), second, jnp.bool_(False))
 
 
 def jump_path(
-    tuning: Tuning, source: Int[Array, ""], target: Int[Array, ""], plain: Bool[Array, ""]
+    tuning: Tuning,
+    source: Int[Array, ""],
+    goal: Int[Array, ""],
+    plain: Bool[Array, ""],
+    source_d: Int[Array, " discrete"],
+    goal_d: Int[Array, " discrete"],
 ) -> Path:
     """Fade out in one chart and in again in another, each at its own pace."""
     step_sizes = jnp.minimum(tuning.step_size, _LARGEST_FADE_STEP)
     points = 1 + jnp.minimum(tuning.fade_time / step_sizes, _MAX_FADE_STEPS).astype(jnp.int32)
-    legs = [Leg(k, *take_row((points, step_sizes), k)) for k in (source, target)]
+    ends = (source, source_d), (goal, goal_d)
+    legs = [Leg(k, *take_row((points, step_sizes), k), d) for k, d in ends]
     plain |= legs[0].num_points + legs[1].num_points == 2
-    first, second = (choose(plain, Leg(leg.candidate, 1, 0.0), leg) for leg in legs)
+    first, second = (choose(plain, leg._replace(num_points=1, step_size=0.0), leg) for leg in legs)
     return Path(first, second, jnp.bool_(True))
 
 
@@ -93,7 +96,7 @@ def energy(point: Point, momentum: Float[Array, " dim"]) -> Float[Array, ""]:
 
 
 def split_move(
-    density: FlatDensity, charts: Chart, path: Path, start: Point, momentum: Float[Array, " dim"]
+    target: Target, charts: Chart, path: Path, start: Point, momentum: Float[Array, " dim"]
 ) -> Move:
     """Alternate exact rotations with kicks from the residual. One gradient a step.
 
@@ -118,9 +121,9 @@ def split_move(
         angle = (leg_at(index).step_size + leg_at(index + 1).step_size) / 2
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         z, p = cos * z + sin * p, cos * p - sin * z
-        chart = take_row(charts, leg_at(index + 1).candidate)
-        x = chart.place(z)
-        point = Point(x, *jax.value_and_grad(density)(x))
+        leg = leg_at(index + 1)
+        chart = take_row(charts, leg.candidate)
+        point = target.point(chart.place(z), leg.d)
         return index + 1, z, p + kick(index + 1, chart, z, point), point
 
     chart, index = take_row(charts, first.candidate), jnp.int32(0)

@@ -41,8 +41,9 @@ def match_gaussian(moments: Moments, ridge: float | Float[AnyArray, ""]) -> Matc
     xp = moments.cross.__array_namespace__()
     dense = moments.point_spread.ndim == 2
     spreads = moments.point_spread, moments.gradient_spread
-    point_var, gradient_var = ((xp.diagonal(s) if dense else s) + 1e-12 for s in spreads)
-    scale = xp.exp(_limit(xp.log(point_var / gradient_var) / 4))
+    point_var, gradient_var = ((xp.diagonal(s) if dense else s) + 1e-30 for s in spreads)
+    # Where the density is flat, as for a masked site, no width is better than another.
+    scale = xp.exp(xp.where(gradient_var > 2e-30, _limit(xp.log(point_var / gradient_var) / 4), 0))
     balanced_var = xp.sqrt(point_var) * xp.sqrt(gradient_var)
     explained = xp.maximum(-moments.cross, 1e-3 * balanced_var)
     center = moments.point_mean + scale**2 * moments.gradient_mean

@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax.mcmc.chart import Chart
 from ddhmc_jax.mcmc.control import put_row, take_row
-from ddhmc_jax.mcmc.dynamics import DIVERGENCE, FlatDensity, Move, Point, energy
+from ddhmc_jax.mcmc.dynamics import DIVERGENCE, Move, energy
+from ddhmc_jax.mcmc.layout import Point, Target
 
 MAX_DEPTH = 10
 NUM_UNIFORMS = 2 * MAX_DEPTH + 1
@@ -41,7 +42,7 @@ class _Growth(NamedTuple):
 
 
 def nuts_move(
-    density: FlatDensity,
+    target: Target,
     chart: Chart,
     step_size: Float[Array, ""],
     start: Point,
@@ -60,7 +61,7 @@ def nuts_move(
         z, p, gradient, _ = _unpack(leaf)
         p = p + step / 2 * gradient
         z = z + step * p
-        logdensity, gradient = jax.value_and_grad(density)(chart.place(z))
+        _, _, logdensity, gradient = target.point(chart.place(z), start.d)
         gradient = chart.whiten_gradient(gradient)
         return jnp.hstack([z, p + step / 2 * gradient, gradient, logdensity])
 
@@ -107,7 +108,7 @@ def nuts_move(
     growth = jax.lax.while_loop(lambda g: ~g.stopped & (g.whole < MAX_DEPTH), grow, growth)
 
     z, p, gradient, logdensity = _unpack(take_row(growth.stack.pick, growth.whole))
-    end = Point(chart.place(z), logdensity, chart.place_gradient(gradient))
+    end = Point(chart.place(z), start.d, logdensity, chart.place_gradient(gradient))
     rate = growth.acceptance / growth.count
     return Move(end, jnp.zeros_like(rate), rate, growth.diverged, energy(end, p), growth.count)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax.mcmc.chart import AnyArray, Chart
+from ddhmc_jax.mcmc.laws import Group, Law, score
 from ddhmc_jax.mcmc.matching import Match
 
 BROAD = 0
@@ -59,13 +60,16 @@ class Proposal(NamedTuple):
     """A fixed-size table of candidates, as :func:`find_proposal` makes it. It is a pytree.
 
     Row 0 is the broad candidate; the modes follow, heaviest first; rows of zero weight pad the
-    table. Charts act on the position as ``jax.flatten_util.ravel_pytree`` orders it. A poor table
+    table. Charts act on the real leaves of the position, raveled in order. A poor table
     costs speed, never correctness.
 
     Attributes:
         log_weights: The normalised log probability of proposing each candidate.
         charts: For each candidate, coordinates in which its mode looks like a standard normal.
         tuning: Step sizes and lengths.
+        anchors: The discrete values at each candidate's peak.
+        laws: For each group of discrete entries, each candidate's distribution over its values.
+        groups: The discrete entries, grouped by their number of values. It has no rows.
         search: The evidence that the search was complete, if there was a search.
 
     Example:
@@ -79,6 +83,9 @@ class Proposal(NamedTuple):
     log_weights: Float[Array, " table"]
     charts: Chart
     tuning: Tuning
+    anchors: Int[Array, "table discrete"]
+    laws: tuple[Law, ...] = ()
+    groups: tuple[Group, ...] = ()
     search: SearchRecord | None = None
 
     @property
@@ -87,24 +94,52 @@ class Proposal(NamedTuple):
         return sum(map(math.isfinite, self.log_weights.tolist())) - 1
 
 
-def log_components(proposal: Proposal, x: Float[Array, " dim"]) -> Float[Array, " table"]:
-    """The terms ``log w_k + log t_k(x)`` of the table's normalised Student mixture."""
-    dim = x.shape[0]
-    squares = jnp.sum(jax.vmap(Chart.whiten, (0, None))(proposal.charts, x) ** 2, axis=-1)
-    # NUTS can follow a heavy tail, so its candidates stay responsible further out.
-    heavy = proposal.tuning.uses_nuts
-    freedom = jnp.where(heavy, _HEAVY_FREEDOM, _LIGHT_FREEDOM)
-    constant = jnp.where(heavy, *(_log_peak(nu, dim) for nu in (_HEAVY_FREEDOM, _LIGHT_FREEDOM)))
-    log_student = constant - (freedom + dim) / 2 * jnp.log1p(squares / freedom)
-    return proposal.log_weights + log_student - proposal.charts.log_det
+class Standing(NamedTuple):
+    """How a point stands with each candidate.
+
+    Attributes:
+        log_responsibility: ``log r(k | d, x)``, which sums to one over the table.
+        score: The table's part of ``-H``: ``log r + log|det L| - log w - log g(d)``.
+        is_typical: Whether the chart was made for these discrete values.
+    """
+
+    log_responsibility: Float[Array, "*table"]
+    score: Float[Array, "*table"]
+    is_typical: Bool[Array, "*table"]
 
 
-def log_responsibilities(proposal: Proposal, x: Float[Array, " dim"]) -> Float[Array, " table"]:
-    """``log r(k | x)``, which sums to one over the table."""
+def standing(proposal: Proposal, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Standing:
+    log_law, typical = score(proposal.groups, proposal.laws, d)
+    log_draw = proposal.log_weights + log_law
     # Where NUTS already follows the main mode's tails, a border with the broad candidate only
     # turns moves away, so the broad one keeps just what lies much further out.
     retreats = proposal.tuning.borrows & proposal.tuning.uses_nuts[MAIN]
-    return jax.nn.log_softmax(log_components(proposal, x) - _RETREAT * retreats)
+    log_r = jax.nn.log_softmax(log_draw + log_students(proposal, x) - _RETREAT * retreats)
+    typical = jnp.broadcast_to(typical, log_r.shape)
+    return Standing(log_r, log_r + proposal.charts.log_det - log_draw, typical)
+
+
+def log_mixture(
+    proposal: Proposal, x: Float[Array, " dim"], d: Int[Array, " discrete"]
+) -> Float[Array, ""]:
+    """The normalised density ``Σ w_k g_k(d) t_k(x)``."""
+    log_law, _ = score(proposal.groups, proposal.laws, d)
+    return jax.nn.logsumexp(proposal.log_weights + log_law + log_students(proposal, x))
+
+
+def freedoms(tuning: Tuning) -> Float[Array, "*table"]:
+    """NUTS can follow a heavy tail, so its candidates stay responsible further out."""
+    return jnp.where(tuning.uses_nuts, _HEAVY_FREEDOM, _LIGHT_FREEDOM)
+
+
+def log_students(proposal: Proposal, x: Float[Array, " dim"]) -> Float[Array, " table"]:
+    """The normalised Student density ``log t_k(x)`` of each candidate."""
+    dim = x.shape[0]
+    squares = jnp.sum(jax.vmap(Chart.whiten, (0, None))(proposal.charts, x) ** 2, axis=-1)
+    heavy, freedom = proposal.tuning.uses_nuts, freedoms(proposal.tuning)
+    constant = jnp.where(heavy, *(_log_peak(nu, dim) for nu in (_HEAVY_FREEDOM, _LIGHT_FREEDOM)))
+    log_student = constant - (freedom + dim) / 2 * jnp.log1p(squares / freedom)
+    return log_student - proposal.charts.log_det
 
 
 def floored_log_weights(

@@ -1,4 +1,4 @@
-"""One iteration on flat arrays: a jump between candidates, then a local move within one."""
+"""One iteration on flat arrays: a sweep of the discrete values, a jump, then a local move."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,15 @@ from jax.scipy.special import erfinv
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ddhmc_jax.mcmc.control import choose, open_uniforms, pick, run_if, take_row
-from ddhmc_jax.mcmc.dynamics import FlatDensity, Point, energy, jump_path, local_path, split_move
+from ddhmc_jax.mcmc.dynamics import energy, jump_path, local_path, split_move
+from ddhmc_jax.mcmc.laws import draw_discrete
+from ddhmc_jax.mcmc.layout import Point, Target
 from ddhmc_jax.mcmc.nuts import NUM_UNIFORMS, nuts_move
-from ddhmc_jax.mcmc.proposal import BROAD, MAIN, Proposal, log_responsibilities
+from ddhmc_jax.mcmc.proposal import BROAD, MAIN, Proposal, Standing, standing
+from ddhmc_jax.mcmc.sweep import UNIFORMS_PER_ENTRY, sweep
 
 _PLAIN_JUMP_SHARE = 0.15
+_JUMP, _LOCAL = 0, 1
 
 
 class DDHMCInfo(NamedTuple):
@@ -23,10 +27,12 @@ class DDHMCInfo(NamedTuple):
         is_accepted: Whether the local move was accepted.
         is_divergent: Whether the local move's integration broke down.
         energy: The Hamiltonian after the local move.
-        num_integration_steps: Every evaluation of the density and its gradient, jumps included.
-        step_size: The tuned step size of the candidate.
+        num_integration_steps: Every gradient of the iteration, jumps included.
+        step_size: The tuned step size of the local move.
         candidate: The row of the table that is responsible for the new position.
-        jump_accepted: Whether the chain jumped.
+        mover: The row whose tuning the local move used. It is the broad candidate's where the
+            discrete values are not those that the responsible chart was made for.
+        jump_accepted: Whether the chain jumped to another candidate.
     """
 
     acceptance_rate: Float[Array, ""]
@@ -36,64 +42,67 @@ class DDHMCInfo(NamedTuple):
     num_integration_steps: Int[Array, ""]
     step_size: Float[Array, ""]
     candidate: Int[Array, ""]
+    mover: Int[Array, ""]
     jump_accepted: Bool[Array, ""]
 
 
 class _Chain(NamedTuple):
     stage: Int[Array, ""]
     point: Point
-    log_responsibility: Float[Array, ""]
+    standing: Standing
     info: DDHMCInfo
 
 
-_JUMP, _LOCAL = 0, 1
+class Draws(NamedTuple):
+    """An iteration's random numbers. On a CPU each separate draw is a loop to compile and run."""
 
-
-def blank_info(dtype: jnp.dtype) -> DDHMCInfo:
-    real, count, flag = (jnp.zeros((), kind) for kind in (dtype, jnp.int32, bool))
-    return DDHMCInfo(real, flag, flag, real, count, real, count, flag)
+    momenta: Float[Array, "2 dim"]
+    jitter: Float[Array, "2"]
+    choices: Float[Array, "3"]
+    thresholds: Float[Array, "2"]
+    for_nuts: Float[Array, " nuts"]
+    for_jump: Float[Array, " discrete"]
+    for_sweep: Float[Array, " sweep"]
 
 
 def transition(
-    rng_key: PRNGKeyArray, point: Point, density: FlatDensity, proposal: Proposal
+    rng_key: PRNGKeyArray, point: Point, target: Target, proposal: Proposal
 ) -> tuple[Point, DDHMCInfo]:
-    """Advance the chain on ``π(x) r(k | x)``, whose marginal is ``π`` whatever the table holds."""
-    dim, dtype = point.x.size, point.x.dtype
-    # One draw serves the whole iteration: on a CPU each is a loop to compile and to run.
-    normals = 2 * dim + 2
-    uniforms = open_uniforms(rng_key, normals + 5 + NUM_UNIFORMS, dtype)
-    noise = 2**0.5 * erfinv(2 * uniforms[:normals] - 1)
-    momenta, jitter = noise[2:].reshape(2, dim), noise[:2]
-    source_draw, target_draw, plain_draw = (uniforms[normals + index] for index in range(3))
-    thresholds, for_nuts = uniforms[normals + 3 : normals + 5], uniforms[normals + 5 :]
+    """Advance the chain on ``π(d, x) r(k | d, x)``, whose marginal is ``π`` for any table."""
+    draws = draw_all(rng_key, point)
+    if point.d.size:
+        sizes = tuple(law.size for law in proposal.laws)
+        swept = sweep(target, proposal.groups, sizes, *point[:3], draws.for_sweep)
+        point = target.point(point.x, swept.d)
 
-    responsibilities = log_responsibilities(proposal, point.x)
-    source = pick(responsibilities, source_draw)
-    target = pick(proposal.log_weights, target_draw)
-    plain = (plain_draw < _PLAIN_JUMP_SHARE) | (source == BROAD) | (target == BROAD)
-    jump = jump_path(proposal.tuning, source, target, plain)
+    standings = standing(proposal, point.x, point.d)
+    source = pick(standings.log_responsibility, draws.choices[0])
+    goal = pick(proposal.log_weights, draws.choices[1])
+    plain = (draws.choices[2] < _PLAIN_JUMP_SHARE) | (source == BROAD) | (goal == BROAD)
+    goal_d = draw_discrete(proposal.groups, take_row(proposal.laws, goal), draws.for_jump)
+    jump = jump_path(proposal.tuning, source, goal, plain | (source == goal), point.d, goal_d)
 
     # Both stages run through one loop body, so that the model is compiled once for them.
     def advance(chain: _Chain) -> _Chain:
         here, jumping = chain.info.candidate, chain.stage == _JUMP
-        tuning = take_row(proposal.tuning, here)
-        chart = take_row(proposal.charts, jnp.where(tuning.borrows, MAIN, here))
+        mover = jnp.where(chain.standing.is_typical, here, BROAD)
+        tuning = take_row(proposal.tuning, mover)
+        lender = jnp.where(here == BROAD, MAIN, here)
+        chart = take_row(proposal.charts, jnp.where(tuning.borrows, lender, mover))
         by_nuts = tuning.uses_nuts & ~jumping
-        path = choose(jumping, jump, local_path(here, tuning.step_size, jitter))
-        path = path._replace(second=choose(by_nuts, path.second._replace(num_points=0), path.second))
-        momentum, threshold = take_row((momenta, thresholds), chain.stage)
+        local = local_path(here, chain.point.d, tuning.step_size, draws.jitter, by_nuts)
+        path = choose(jumping, jump, local)
+        momentum, threshold = take_row((draws.momenta, draws.thresholds), chain.stage)
 
-        nuts_step = tuning.step_size * jnp.exp(0.1 * jitter[1])
-        move = split_move(density, proposal.charts, path, chain.point, momentum)
+        nuts_step = tuning.step_size * jnp.exp(0.1 * draws.jitter[1])
         move = run_if(
             by_nuts,
-            lambda move: nuts_move(density, chart, nuts_step, move.point, momentum, for_nuts),
-            move,
+            lambda move: nuts_move(target, chart, nuts_step, move.point, momentum, draws.for_nuts),
+            split_move(target, proposal.charts, path, chain.point, momentum),
         )
         there = path.second.candidate
-        arrival = take_row(log_responsibilities(proposal, move.point.x), there)
-        log_ratio = move.log_ratio + arrival - chain.log_responsibility
-        accepted = jnp.log(threshold) < log_ratio + _log_table_ratio(proposal, here, there)
+        arrival = take_row(standing(proposal, move.point.x, move.point.d), there)
+        accepted = jnp.log(threshold) < move.log_ratio + (arrival.score - chain.standing.score)
 
         old_energy = jnp.where(by_nuts, move.energy, energy(chain.point, momentum))
         info = DDHMCInfo(
@@ -104,20 +113,28 @@ def transition(
             num_integration_steps=chain.info.num_integration_steps + move.num_steps,
             step_size=tuning.step_size,
             candidate=jnp.where(accepted, there, here),
-            jump_accepted=chain.info.jump_accepted | (jumping & accepted),
+            mover=mover,
+            jump_accepted=chain.info.jump_accepted | (accepted & (there != here)),
         )
-        kept = choose(accepted, (move.point, arrival), (chain.point, chain.log_responsibility))
+        kept = choose(accepted, (move.point, arrival), (chain.point, chain.standing))
         return _Chain(chain.stage + 1, *kept, info)
 
-    # A jump to the present candidate would change nothing, so one mode costs no jumps.
-    stage = jnp.where(source == target, _LOCAL, _JUMP).astype(jnp.int32)
-    info = blank_info(dtype)._replace(candidate=source)
-    chain = _Chain(stage, point, take_row(responsibilities, source), info)
-    chain = jax.lax.while_loop(lambda chain: chain.stage <= _LOCAL, advance, chain)
+    real, count, flag = (jnp.zeros((), kind) for kind in (point.x.dtype, jnp.int32, bool))
+    gradients = count + (point.d.size > 0)
+    info = DDHMCInfo(real + 1, flag, flag, -point.logdensity, gradients, real, source, source, flag)
+    # A jump to where the chain stands would change nothing, so one mode costs no jumps.
+    stays = (source == goal) & jnp.all(goal_d == point.d)
+    chain = _Chain(count + jnp.where(stays, _LOCAL, _JUMP), point, take_row(standings, source), info)
+    last = _LOCAL if point.x.size else _JUMP
+    chain = jax.lax.while_loop(lambda chain: chain.stage <= last, advance, chain)
+    if not point.x.size:
+        return chain.point, chain.info._replace(acceptance_rate=real + 1, is_accepted=~flag)
     return chain.point, chain.info
 
 
-def _log_table_ratio(proposal: Proposal, here: Array, there: Array) -> Float[Array, ""]:
-    """The change of volume between two charts, and the odds of proposing the way back."""
-    terms = proposal.charts.log_det - proposal.log_weights
-    return take_row(terms, there) - take_row(terms, here)
+def draw_all(rng_key: PRNGKeyArray, point: Point) -> Draws:
+    dim, discrete = point.x.size, point.d.size
+    sizes = 2 * dim + 2, 3, 2, NUM_UNIFORMS, discrete, UNIFORMS_PER_ENTRY * discrete
+    for_normals, *rest = jax.lax.split(open_uniforms(rng_key, sum(sizes), point.x.dtype), sizes)
+    normals = 2**0.5 * erfinv(2 * for_normals - 1)
+    return Draws(normals[2:].reshape(2, dim), normals[:2], *rest)

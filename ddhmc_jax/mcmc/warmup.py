@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax.mcmc.chart import Chart
 from ddhmc_jax.mcmc.control import choose, put_row, run_if, take_row
-from ddhmc_jax.mcmc.dynamics import Point
+from ddhmc_jax.mcmc.layout import Point
 from ddhmc_jax.mcmc.matching import Moments, match_gaussian
 from ddhmc_jax.mcmc.proposal import BROAD, Proposal, Tuning, floored_log_weights, tuning_for
 from ddhmc_jax.mcmc.transition import DDHMCInfo
@@ -53,7 +53,10 @@ def adapt(
     target_acceptance: float,
 ) -> WarmupState:
     """Learn from draw number ``step`` of ``num_steps``."""
-    proposal, candidate = state.proposal, info.candidate
+    log_weights = _reweigh(state.proposal.log_weights, info.candidate, num_steps)
+    proposal, candidate = state.proposal._replace(log_weights=log_weights), info.mover
+    if not point.x.size:
+        return state._replace(proposal=proposal)
     chart, tuning, (visits, moments) = take_row(
         (proposal.charts, proposal.tuning, state.experience), candidate
     )
@@ -77,9 +80,7 @@ def adapt(
         candidate,
         (chart, tuning, Experience(visits, moments)),
     )
-    log_weights = _reweigh(proposal.log_weights, candidate, num_steps)
-    proposal = proposal._replace(log_weights=log_weights, charts=charts, tuning=tunings)
-    return WarmupState(proposal, experience)
+    return WarmupState(proposal._replace(charts=charts, tuning=tunings), experience)
 
 
 def _ends_window(visits: Array, last_refit: Array) -> Bool[Array, ""]:

@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array, Bool, Float
 
 from ddhmc_jax.mcmc.control import choose
-from ddhmc_jax.mcmc.search.landscape import Landscape
+from ddhmc_jax.mcmc.search.landscape import Landscape, Rows
 
 _MAX_EVALUATIONS = 300
 _MAX_TRIALS = 16
@@ -28,19 +28,22 @@ def _next_direction(
 
 def climb(
     landscape: Landscape,
-    starts: Float[np.ndarray, "rows dim"],
+    rows: Rows,
     scale: Float[np.ndarray, " dim"],
     free: Bool[np.ndarray, "rows dim"] | bool = True,
     on_finish: Callable[[int], object] = lambda count: None,
 ) -> tuple[Float[np.ndarray, "rows dim"], Float[np.ndarray, " rows"]]:
-    """Return the point that each start reaches, and the log density there.
+    """Return the x that each start reaches, and the log density there.
 
     ``scale`` is the length of the first step; coordinates that are not ``free`` stay put. Optax
     gives the directions. Its line search would nest a loop that all lanes wait for, so here a
     weak Wolfe search advances one evaluation at a time. An ascent ends when the gain that its
     gradient predicts is small: unlike a relative change, that ignores constants in the density.
     """
-    width, dtype = landscape.width, landscape.dtype
+    width, dtype, starts = landscape.width, landscape.dtype, rows.x
+    if not starts.size:
+        on_finish(rows.size)
+        return starts, landscape(*rows)[0] if rows.size else np.zeros(0)
     ends, heights = starts / scale, np.full(len(starts), -np.inf)
     weights = np.broadcast_to(free * scale, starts.shape)
     row = np.zeros(width, int)
@@ -58,7 +61,7 @@ def climb(
         busy |= fresh
 
         trial = ends[row] + step[:, None] * direction
-        value, gradient = landscape(trial * scale)
+        value, gradient = landscape(trial * scale, rows.d[row])
         gradient *= weights[row]
         gain = value - heights[row]
         rounding = 4 * np.finfo(dtype).eps * np.abs(heights[row])

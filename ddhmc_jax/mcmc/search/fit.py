@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
 from ddhmc_jax.mcmc.chart import Chart, as_kind, diagonal_chart
 from ddhmc_jax.mcmc.matching import Match, Moments, match_gaussian
-from ddhmc_jax.mcmc.search.landscape import Landscape
+from ddhmc_jax.mcmc.search.landscape import Landscape, Rows
 
 ALWAYS_DENSE = 100
 MAX_DENSE = 512
@@ -17,7 +17,7 @@ _DRIFT_STEPS = 200
 
 
 class Fit(NamedTuple):
-    """A chart, judged by draws from its Gaussian.
+    """A chart for fixed discrete values, judged by draws from its Gaussian.
 
     Attributes:
         bound: The evidence lower bound, which compares charts of one basin.
@@ -26,6 +26,7 @@ class Fit(NamedTuple):
     """
 
     chart: Chart
+    d: Int[np.ndarray, " discrete"]
     bound: float
     log_mass: float
     match: Match
@@ -38,66 +39,72 @@ class Fitter:
         self.landscape, self.rng = landscape, rng
         self.few_probes = _probes(rng, max(landscape.width // 2, 8), landscape.dim)
         self.dense_probes = None
-        if landscape.dim <= MAX_DENSE:
+        if 0 < landscape.dim <= MAX_DENSE:
             pairs = np.clip(2e7 / landscape.cost, landscape.dim + 8, 16 * landscape.dim)
             self.dense_probes = _probes(rng, max(int(pairs), landscape.width // 2), landscape.dim)
 
-    def at_peak(self, peak: Float[np.ndarray, " dim"], scale: Float[np.ndarray, " dim"]) -> Fit:
+    def at_peak(self, peak: Rows, scale: Float[np.ndarray, " dim"]) -> Fit:
         """A diagonal chart from the curvature close to a peak. ``scale`` is a first guess."""
+        if not peak.x.size:
+            chart, height = diagonal_chart(peak.x, scale), self.landscape(peak.x[None], peak.d)[0][0]
+            return Fit(chart, peak.d, height, height, Match(chart, np.float64(0), np.float64(0)))
+        scale = np.maximum(scale, 1e3 * np.finfo(self.landscape.dtype).eps * np.abs(peak.x))
         for _ in range(8):
-            stretch = self.judge(diagonal_chart(peak, scale), radius=0.2).match.chart.root
+            stretch = self.judge(diagonal_chart(peak.x, scale), peak.d, radius=0.2).match.chart.root
             scale = scale * np.asarray(stretch)
             if np.abs(np.log(stretch)).max() < 0.5:
                 break
-        return self.judge(diagonal_chart(peak, scale))
+        return self.judge(diagonal_chart(peak.x, scale), peak.d)
 
     def refine(self, fit: Fit, dense: bool, worth: float) -> Fit:
         """Move the chart from the peak to the mass, while the bound improves.
 
         Gives up once the mass is unlikely to reach ``worth``.
         """
+        if not self.landscape.dim:
+            return fit
         if dense:
-            fit = self.judge(as_kind(fit.chart, dense=True))
+            fit = self.judge(as_kind(fit.chart, dense=True), fit.d)
         share = 1.0
         for remaining in range(_MAX_REFINEMENTS, 0, -1):
-            trial = self.judge(fit.chart.compose(_part_of(fit.match.chart, share)))
+            trial = self.judge(fit.chart.compose(_part_of(fit.match.chart, share)), fit.d)
             gain = trial.bound - fit.bound
             fit, share = (trial, min(2 * share, 1)) if gain > 0 else (fit, share / 3)
             if abs(gain) < 0.02 or share < 0.03 or 0 < gain < (worth - fit.log_mass) / remaining:
                 break
         return fit
 
-    def judge(self, chart: Chart, radius: float = 1.0) -> Fit:
+    def judge(self, chart: Chart, d: Int[np.ndarray, " discrete"], radius: float = 1.0) -> Fit:
         probes = self.dense_probes if chart.is_dense else self.few_probes
         assert probes is not None
         z = radius * probes
-        values, gradients = self.landscape(chart.place(z))
+        values, gradients = self.landscape(chart.place(z), d)
         valid = np.isfinite(values)
         if valid.sum() < max(len(z) // 4, 2):
             shrunk = diagonal_chart(np.zeros(z.shape[1]), np.full(z.shape[1], 0.1))
-            return Fit(chart, -np.inf, -np.inf, Match(shrunk, np.float64(1e6), np.float64(1e6)))
+            return Fit(chart, d, -np.inf, -np.inf, Match(shrunk, np.float64(1e6), np.float64(1e6)))
         z, gradients = z[valid], chart.whiten_gradient(gradients[valid])
         log_ratios = values[valid] + ((z**2).sum(1) + z.shape[1] * np.log(2 * np.pi)) / 2
         log_ratios += chart.log_det + np.log(valid.mean())
         match = match_gaussian(_moments(z, gradients.clip(-1e6, 1e6), chart.is_dense), ridge=1e-9)
-        return Fit(chart, log_ratios.mean(), float(logsumexp(log_ratios, b=1 / len(z))), match)
+        return Fit(chart, d, log_ratios.mean(), float(logsumexp(log_ratios, b=1 / len(z))), match)
 
-    def drift(
-        self, starts: Float[np.ndarray, "rows dim"], scale: Float[np.ndarray, " dim"]
-    ) -> list[Fit]:
+    def drift(self, rows: Rows, scale: Float[np.ndarray, " dim"]) -> list[Fit]:
         """Let small Gaussians drift from the starts to the mass, by noisy natural gradients.
 
         A hierarchical model's peak lies down a funnel, far from its mass. A Gaussian's entropy
         keeps it out of there.
         """
+        starts = rows.x
         centers, scales = starts.copy(), np.tile(scale, (len(starts), 1))
         velocity, previous = np.zeros((2, *starts.shape))
         rate = np.full((len(starts), 1), 0.2)
         pairs = max(self.landscape.width // (2 * len(starts)), 1)
+        d = np.tile(rows.d, (2 * pairs, 1))
         for step in range(_DRIFT_STEPS):
             z = self.rng.standard_normal((pairs, *starts.shape))
             points = centers + scales * np.stack([z, -z])
-            values, gradients = self.landscape(points.reshape(-1, starts.shape[1]))
+            values, gradients = self.landscape(points.reshape(-1, starts.shape[1]), d)
             ahead, behind = gradients.reshape(points.shape) * scales
             valid = np.isfinite(values).reshape(-1, len(starts), 1).all(0)
             force = ((ahead + behind).mean(0) / 2).clip(-3, 3)
@@ -108,13 +115,13 @@ class Fitter:
             rate = (rate * np.where(overshot[:, None], 0.6, 1.1)).clip(1e-3, 0.3)
             velocity = np.where(valid, 0.85 * velocity + cooling * rate * force, -0.5 * velocity)
             centers, previous = centers + scales * velocity, force
-        return [self.judge(diagonal_chart(*row)) for row in zip(centers, scales, strict=True)]
+        return list(map(self.judge, map(diagonal_chart, centers, scales), rows.d))
 
 
 def _probes(rng: np.random.Generator, pairs: int, dim: int) -> Float[np.ndarray, "rows dim"]:
     """Mirrored normal draws with exact variances, and no correlation where they are enough."""
     z = rng.standard_normal((pairs, dim))
-    z = np.linalg.qr(z).Q if pairs >= dim else z / np.linalg.norm(z, axis=0)
+    z = np.linalg.qr(z).Q if pairs >= dim > 0 else z / np.linalg.norm(z, axis=0)
     return np.sqrt(pairs) * np.concatenate([z, -z])
 
 

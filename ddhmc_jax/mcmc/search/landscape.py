@@ -1,13 +1,32 @@
 """A log density as the search sees it: NumPy rows in, values and gradients out."""
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Float, PyTree
+from collections.abc import Callable
+from typing import NamedTuple
 
-from ddhmc_jax.mcmc.algorithm import LogDensity
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PyTree
+
+from ddhmc_jax.mcmc.layout import Layout, LogDensity
 from ddhmc_jax.mcmc.search.program import Program
+
+
+class Rows(NamedTuple):
+    """A stack of positions, flat."""
+
+    x: Float[np.ndarray, "rows dim"]
+    d: Int[np.ndarray, "rows discrete"]
+
+    @property
+    def size(self) -> int:
+        return len(self.x)
+
+    def take(self, selection: np.ndarray | slice | int) -> "Rows":
+        return Rows(self.x[selection], self.d[selection])
+
+
+def joined(*stacks: Rows) -> Rows:
+    return Rows(*(np.concatenate(column) for column in zip(*stacks, strict=True)))
 
 
 class Landscape:
@@ -20,52 +39,38 @@ class Landscape:
     """
 
     def __init__(self, logdensity_fn: LogDensity, position: PyTree) -> None:
-        self.template = jax.tree.map(lambda leaf: np.asarray(leaf, jnp.result_type(leaf)), position)
-        leaves = jax.tree.leaves(self.template)
-        if not leaves or not all(np.issubdtype(leaf.dtype, np.floating) for leaf in leaves):
-            raise TypeError("`position` must be a non-empty pytree of floating-point arrays.")
-        self.dtype = np.result_type(*leaves)
-        self.origin = self.flatten(jax.tree.map(lambda leaf: leaf[None], self.template))[0]
-        self.dim = self.origin.size
+        self.layout = Layout(position)
+        self.target = self.layout.flatten(logdensity_fn)
+        self.dim, self.dtype = self.layout.dim, self.layout.dtype
+        self.example = self.layout.split(position, np)
+        self.origin = Rows(self.example[0].astype(float), self.example[1])
 
-        def density(x: jax.Array) -> jax.Array:
-            value = jnp.asarray(logdensity_fn(ravel_pytree(self.template)[1](x)), x.dtype)
-            if value.shape:
-                raise ValueError(f"`logdensity_fn` must return a scalar, not shape {value.shape}.")
-            return value
-
-        program = Program(density, self.origin.astype(self.dtype))
+        program = Program(self.target.logdensity, *self.example)
         self.fingerprint = program.fingerprint
         self.cost = program.flops + 200 * self.dim + 1000
         self.width = 128 if self.cost < 5e4 else 32 if self.cost < 5e5 else 8
         self._batch = program.batched(with_gradient=True)
         self.evaluations = 0
 
-    def flatten(self, positions: PyTree) -> Float[np.ndarray, "rows dim"]:
-        """Stacked positions as rows."""
-        leaves = [np.asarray(leaf, float) for leaf in jax.tree.leaves(positions)]
-        return np.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)
-
-    def unflatten(self, rows: Float[np.ndarray, "rows dim"]) -> PyTree:
-        """Rows as stacked positions."""
-        leaves, structure = jax.tree.flatten(self.template)
-        pieces = np.split(rows, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=1)
-        return structure.unflatten(
-            piece.reshape(len(rows), *leaf.shape).astype(leaf.dtype)
-            for piece, leaf in zip(pieces, leaves, strict=True)
-        )
+    def rows(self, positions: PyTree) -> Rows:
+        x, d = self.layout.split(positions, np)
+        return Rows(x.astype(float), d)
 
     def __call__(
-        self, points: Float[np.ndarray, "rows dim"]
+        self, x: Float[np.ndarray, "rows dim"], d: Int[np.ndarray, "*rows discrete"]
     ) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, "rows dim"]]:
         """Where the value or the gradient is not finite, they come back as -inf and 0."""
-        count = len(points)
-        self.evaluations += count
-        padded = np.resize(points.astype(self.dtype), (-(-count // self.width), self.width, self.dim))
-        pieces = [self._batch(piece) for piece in padded]
-        values, gradients = (
-            np.concatenate(part, dtype=float)[:count] for part in zip(*pieces, strict=True)
-        )
-        invalid = ~np.isfinite(values + gradients.sum(1) + points.sum(1))
+        self.evaluations += len(x)
+        d = np.broadcast_to(d, (len(x), d.shape[-1]))
+        values, gradients = (part.astype(float) for part in self.in_batches(self._batch, x, d))
+        invalid = ~np.isfinite(values + gradients.sum(1) + x.sum(1))
         values[invalid], gradients[invalid] = -np.inf, 0
         return values, gradients
+
+    def in_batches(self, batched: Callable[..., PyTree], *columns: np.ndarray) -> PyTree:
+        """Apply a function of fixed width to any number of rows."""
+        count, kinds = len(columns[0]), {"f": self.dtype, "i": np.int32}
+        columns = tuple(a.astype(kinds.get(a.dtype.kind, a.dtype)) for a in columns)
+        rows = np.resize(np.arange(count), (-(-count // self.width), self.width))
+        pieces = [batched(*(column[piece] for column in columns)) for piece in rows]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray, PyTree
 from scipy.stats import iqr
 
-from ddhmc_jax.mcmc.search.landscape import Landscape
+from ddhmc_jax.mcmc.search.domain import Domain
+from ddhmc_jax.mcmc.search.landscape import Landscape, Rows, joined
 from ddhmc_jax.mcmc.search.program import Program
 
 StartSampler = Callable[[PRNGKeyArray], PyTree]
@@ -21,54 +22,64 @@ class Starts:
     The box rescues a prior so vague that its draws have no finite density.
 
     Attributes:
-        center: The median of the draws.
-        scale: Their spread, which is the search's unit of length.
+        scale: The spread of the draws, which is the search's unit of length.
+        discrete_draws: A sample of their discrete values.
     """
 
     def __init__(
-        self, landscape: Landscape, sample_start: StartSampler | None, rng: np.random.Generator
+        self,
+        landscape: Landscape,
+        sample_start: StartSampler | None,
+        ranges: PyTree,
+        rng: np.random.Generator,
     ) -> None:
         self.landscape, self.rng, self._sample = landscape, rng, None
+        self.domain = Domain(landscape.layout, ranges)
         if sample_start is not None:
 
             def from_seed(seed: jax.Array) -> PyTree:
-                return sample_start(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+                position = sample_start(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+                try:
+                    return landscape.layout.split(position)
+                except (TypeError, ValueError) as error:
+                    message = f"`sample_start` must return a pytree like `position`: {error}"
+                    raise ValueError(message) from error
 
             self._sample = Program(from_seed, np.zeros(2, np.uint32)).batched(quick=True)
-        draws = self.draw(256)
-        draws = draws[np.isfinite(draws).all(1)]
-        draws = draws if len(draws) >= 16 else self._box(256)
-        self.center = np.median(draws, axis=0)
-        spread = np.asarray(iqr(draws, axis=0, scale="normal"))
-        self.scale = np.where(spread > 0, spread, 1.0)
+        x, self.discrete_draws = self.draw(256)
+        x = x[np.isfinite(x).all(1)]
+        spread = np.asarray(iqr(x, axis=0, scale="normal")) if len(x) >= 16 and x.size else 0.0
+        self.scale = np.where(spread > 0, spread, np.ones(landscape.dim))
 
-    def draw(self, count: int) -> Float[np.ndarray, "rows dim"]:
-        if self._sample is None:
-            reach = np.exp(self.rng.uniform(0, np.log(30), (count, 1)))
-            return self.landscape.origin + reach * self.rng.normal(size=(count, self.landscape.dim))
-        width = _POOL * self.landscape.width
-        seeds = self.rng.integers(2**32, size=(-(-count // width), width, 2), dtype=np.uint32)
-        draws = np.concatenate([self.landscape.flatten(self._sample(piece)) for piece in seeds])
-        if draws.shape[1] != self.landscape.dim:
-            raise ValueError("`sample_start` must return a pytree with the shapes of `position`.")
-        return draws[:count]
+    def draw(self, count: int) -> Rows:
+        if self._sample is not None:
+            seeds = self.rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+            x, d = self.landscape.in_batches(self._sample, seeds)
+            return Rows(x.astype(float), d)
+        reach = np.exp(self.rng.uniform(0, np.log(30), (count, 1)))
+        x, d = (a + reach * self.rng.normal(size=(count, a.size)) for a in self.landscape.origin)
+        sizes = self.domain.sizes
+        uniform = self.domain.low + self.rng.integers(np.maximum(sizes, 1), size=d.shape)
+        return Rows(x, np.where(sizes > 0, uniform, d.round()).astype(np.int32))
 
-    def screened(self, count: int) -> Float[np.ndarray, "rows dim"]:
+    def screened(self, count: int) -> Rows:
         """At most ``count`` starts of finite density, half of them the best of a larger pool."""
-        pool = self._finite(self.draw(_POOL * count))
-        (points, heights), half = pool, count // 2
+        pool = self.draw(_POOL * count)
+        (rows, heights), half = self._finite(pool), count // 2
         best = half + np.argsort(-heights[half:])[:half]
-        drawn = np.concatenate([points[:half], points[best]])
-        from_box = max(count // 8, count - len(drawn))
-        return np.concatenate([self.near_origin(from_box), drawn])[:count]
+        drawn = joined(rows.take(slice(half)), rows.take(best))
+        box = self.landscape.origin.x + self.rng.uniform(-2, 2, pool.x.shape)
+        box[-1] = self.landscape.origin.x
+        from_box = max(count // 8, count - drawn.size)
+        boxed, _ = self._finite(Rows(box, pool.d).take(slice(-_POOL * from_box, None)))
+        return joined(boxed.take(slice(from_box)), drawn).take(slice(count))
 
-    def near_origin(self, count: int) -> Float[np.ndarray, "rows dim"]:
-        points = np.concatenate([self._box(_POOL * count), self.landscape.origin[None]])
-        return self._finite(points)[0][:count]
-
-    def _box(self, count: int) -> np.ndarray:
-        return self.landscape.origin + self.rng.uniform(-2, 2, (count, self.landscape.dim))
-
-    def _finite(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        heights, _ = self.landscape(points)
-        return points[np.isfinite(heights)], heights[np.isfinite(heights)]
+    def _finite(self, rows: Rows) -> tuple[Rows, np.ndarray]:
+        heights, _ = self.landscape(*rows)
+        # Latent counts must often all exceed observed ones, which their prior draws seldom do.
+        for raised in 4 ** np.arange(9) if np.any(self.domain.sizes == 0) else ():
+            if np.isfinite(heights).any():
+                break
+            rows = Rows(rows.x, (rows.d + raised * (self.domain.sizes == 0)).astype(np.int32))
+            heights, _ = self.landscape(*rows)
+        return rows.take(np.isfinite(heights)), heights[np.isfinite(heights)]

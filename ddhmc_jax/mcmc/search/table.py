@@ -1,13 +1,18 @@
 """From the modes that the search found to a proposal."""
 
+from collections import Counter
+
 import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.special import log_softmax
 
 from ddhmc_jax.mcmc.chart import Chart, as_kind, diagonal_chart
+from ddhmc_jax.mcmc.control import Tree
+from ddhmc_jax.mcmc.laws import CountLaw
 from ddhmc_jax.mcmc.proposal import BROAD, Proposal, SearchRecord, Tuning, floored_log_weights, tuning_for
 from ddhmc_jax.mcmc.search.atlas import Basin, masses
+from ddhmc_jax.mcmc.search.discrete import DiscreteSearch, as_device_types
 from ddhmc_jax.mcmc.search.starts import Starts
 
 _MAX_ROWS = 128
@@ -18,23 +23,34 @@ _DROPPED_MASS = 1e-4
 def unseen_mass(modes: list[Basin]) -> float:
     """The mass that a search like this one would miss, judged from the modes that it hit seldom.
 
-    A mode hit n times is missed by a repeat of the search with probability about exp(-n).
+    A mode hit n times is missed by a repeat of the search with probability about exp(-n). One that
+    its discrete values set apart, and whose neighbours were all tried, owes nothing to luck.
     """
-    return float(masses(modes) @ np.exp([-max(mode.hits, 1) for mode in modes]))
+    sharing = Counter(mode.fit.d.tobytes() for mode in modes)
+    by_luck = [not (mode.surveyed and sharing[mode.fit.d.tobytes()] == 1) for mode in modes]
+    return float(masses(modes) @ (by_luck * np.exp([-max(mode.hits, 1) for mode in modes])))
 
 
-def build_proposal(modes: list[Basin], starts: Starts, num_starts: int) -> Proposal:
+def build_proposal(modes: list[Basin], starts: Starts, discrete: DiscreteSearch, num_starts: int) -> Proposal:
     dense = any(mode.fit.chart.is_dense for mode in modes)
     dim, dtype, mass = starts.landscape.dim, starts.landscape.dtype, masses(modes)
-    most = int(np.clip(_MAX_ENTRIES // dim ** (1 + dense), 4, _MAX_ROWS))
+    row_entries = dim ** (1 + dense) + sum(a.size for a in jax.tree.leaves(discrete.broad_laws))
+    most = int(np.clip(_MAX_ENTRIES // row_entries, 4, _MAX_ROWS))
     # A power of two, so that similar data sets share a compiled program.
     needed = np.sum(np.cumsum(mass[::-1]) > _DROPPED_MASS) + 1
     size = min(2 ** int(np.ceil(np.log2(needed))), most)
     kept = modes[: size - 1]
 
     tunings = [_first_tuning(mode) for mode in kept]
-    broad_tuning = Tuning(min(tunings[0].step_size, 0.6) / 2, np.float64(0), np.True_, np.True_)
+    # The broad candidate serves unforeseen discrete values too, which can be far stiffer.
+    broad_step = min(tunings[0].step_size, 0.6) / (8 if discrete.groups else 2)
+    broad_tuning = Tuning(broad_step, np.float64(0), np.True_, np.True_)
     broad = _broad_chart([mode.fit.chart for mode in kept], mass, starts)
+    laws = _stack([discrete.broad_laws, *(mode.laws for mode in kept)])
+    groups = tuple(
+        group._replace(reach=2 + 8 * law.scale[1:].max(0)) if isinstance(law, CountLaw) else group
+        for group, law in zip(discrete.groups, laws, strict=True)
+    )
     record = SearchRecord(
         np.pad([mode.hits for mode in kept], (1, 0)),
         np.asarray(num_starts),
@@ -44,11 +60,12 @@ def build_proposal(modes: list[Basin], starts: Starts, num_starts: int) -> Propo
         floored_log_weights(np.pad(mass[: len(kept)], (1, 0)), np.ones(1 + len(kept), bool)),
         _stack([as_kind(chart, dense) for chart in (broad, *(mode.fit.chart for mode in kept))]),
         _stack([broad_tuning, *tunings]),
+        np.stack([mode.fit.d for mode in (kept[0], *kept)]),
+        laws,
+        groups,
         record,
     )
-    kinds = {"f": dtype, "i": np.int32, "b": bool}
-    proposal = jax.tree.map(lambda column: column.astype(kinds[column.dtype.kind]), proposal)
-    return jax.device_put(reshaped(proposal, size, dense))
+    return jax.device_put(reshaped(as_device_types(proposal, dtype), size, dense))
 
 
 def reshaped(proposal: Proposal, size: int, dense: bool) -> Proposal:
@@ -56,8 +73,10 @@ def reshaped(proposal: Proposal, size: int, dense: bool) -> Proposal:
     proposal = jax.device_get(proposal)
     exists = np.arange(size) < len(proposal.log_weights)
     rows = np.where(exists, np.arange(size), BROAD)
-    table = jax.tree.map(lambda column: column[rows] if column.ndim else column, proposal)
+    table = proposal._replace(groups=())
+    table = jax.tree.map(lambda column: column[rows] if column.ndim else column, table)
     return table._replace(
+        groups=proposal.groups,
         log_weights=log_softmax(np.where(exists, table.log_weights, -np.inf)),
         charts=_stack([as_kind(table.charts.row(row), dense) for row in range(size)]),
     )
@@ -77,5 +96,5 @@ def _broad_chart(charts: list[Chart], mass: Float[np.ndarray, " modes"], starts:
     return diagonal_chart(center, scale)
 
 
-def _stack(rows: list) -> Chart:
+def _stack(rows: list[Tree]) -> Tree:
     return jax.tree.map(lambda *entries: np.stack(entries), *rows)

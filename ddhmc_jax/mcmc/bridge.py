@@ -1,0 +1,72 @@
+"""The normalising constant, by bridge sampling between the draws and the table's mixture."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from blackjax.diagnostics import effective_sample_size
+from jaxtyping import Array, Float, Int
+from scipy.optimize import brentq
+from scipy.special import expit, softmax
+
+from ddhmc_jax.mcmc.control import take_row
+from ddhmc_jax.mcmc.laws import draw_discrete
+from ddhmc_jax.mcmc.proposal import Proposal, freedoms
+
+_LEAST_OVERLAP = 20
+
+
+class Evidence(NamedTuple):
+    """The log marginal likelihood, in nats, and its Monte Carlo standard error."""
+
+    value: float
+    standard_error: float
+
+
+def mixture_noise(proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """The random numbers for draws from the mixture: candidates, Student noise and uniforms."""
+    weights = softmax(np.asarray(proposal.log_weights, float))
+    rows = rng.choice(len(weights), count, p=weights)
+    freedom = np.asarray(freedoms(proposal.tuning))[rows, None]
+    noise = rng.normal(size=(count, proposal.charts.center.shape[1]))
+    uniforms = rng.uniform(1e-7, 1 - 1e-7, (count, proposal.anchors.shape[1]))
+    return rows, noise * np.sqrt(freedom / rng.chisquare(freedom)), uniforms
+
+
+def mixture_draw(
+    proposal: Proposal,
+    row: Int[Array, ""],
+    noise: Float[Array, " dim"],
+    uniforms: Float[Array, " discrete"],
+) -> tuple[Float[Array, " dim"], Int[Array, " discrete"]]:
+    chart, laws = take_row((proposal.charts, proposal.laws), row)
+    return chart.place(noise), draw_discrete(proposal.groups, laws, uniforms)
+
+
+def bridge(
+    at_draws: Float[np.ndarray, "chains draws"], at_proposals: Float[np.ndarray, "chains draws"]
+) -> Evidence:
+    """Meng and Wong's optimal bridge, from ``log π - log q`` at draws of ``π`` and of ``q``.
+
+    Its error is Frühwirth-Schnatter's, with the draws' autocorrelation counted.
+    """
+    # NaN arises only where a draw was rounded onto a boundary, or a proposal left the support.
+    at_draws = np.nan_to_num(at_draws, nan=1e30, posinf=1e30, neginf=1e30)
+    at_proposals = np.nan_to_num(at_proposals, nan=-1e30, posinf=-1e30, neginf=-1e30)
+    center = np.median(at_draws)
+
+    def shares(offset: float) -> tuple[np.ndarray, np.ndarray]:
+        return expit(center + offset - at_draws), expit(at_proposals - center - offset)
+
+    offset = brentq(lambda offset: np.subtract(*map(np.mean, shares(offset))), -1e8, 1e8)
+    from_draws, from_proposals = shares(float(offset))  # pyright: ignore[reportArgumentType]
+    varies = from_draws.std() > 1e-6
+    effective = float(jax.jit(effective_sample_size)(from_draws)) if varies else from_draws.size
+    effective = min(effective, from_draws.size)
+    if not from_draws.mean() * effective > _LEAST_OVERLAP:
+        raise ValueError(
+            "The draws overlap the table's mixture too little to estimate the evidence. Run "
+            "longer chains; in many dimensions, reparameterise toward a Gaussian posterior."
+        )
+    variance = from_draws.var() / effective + from_proposals.var() / from_proposals.size
+    return Evidence(float(center + offset), float(np.sqrt(variance) / from_draws.mean()))

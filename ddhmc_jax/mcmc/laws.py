@@ -1,0 +1,105 @@
+"""Each candidate's distribution over the discrete values: a product that never depends on x."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ddhmc_jax.mcmc.chart import AnyArray
+from ddhmc_jax.mcmc.control import pick
+
+RARE = 0.01
+"""The share of a law's draws that stray from what the search saw, so that it covers everything."""
+
+
+class TableLaw(NamedTuple):
+    """A probability for each value of each entry. Values count from the lowest."""
+
+    log_probs: Float[Array, "*table entries values"]
+
+    def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*table entries"]:
+        xp = self.log_probs.__array_namespace__()
+        if self.log_probs.shape[-1] <= 4:
+            return xp.where(values[:, None] == xp.arange(self.size), self.log_probs, 0).sum(-1)
+        return self.log_probs[..., xp.arange(values.size), values]
+
+    def draw(self, uniforms: Float[Array, " entries"]) -> Int[Array, " entries"]:
+        return pick(self.log_probs, uniforms)
+
+    @property
+    def size(self) -> int:
+        return self.log_probs.shape[-1]
+
+
+class CountLaw(NamedTuple):
+    """A rounded logistic distribution on all the integers, for entries with no usable range."""
+
+    center: Float[Array, "*table entries"]
+    scale: Float[Array, "*table entries"]
+
+    def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*table entries"]:
+        xp = self.center.__array_namespace__()
+        offset, half = (values - self.center) / self.scale, 0.5 / self.scale
+        tails = xp.logaddexp(0, offset - half) + xp.logaddexp(0, -offset - half)
+        return xp.log(-xp.expm1(-2 * half)) - tails
+
+    def draw(self, uniforms: Float[Array, " entries"]) -> Int[Array, " entries"]:
+        spread = self.scale * (jnp.log(uniforms) - jnp.log1p(-uniforms))
+        return jnp.round(self.center + spread).astype(jnp.int32)
+
+    @property
+    def size(self) -> None:
+        return None
+
+
+Law = TableLaw | CountLaw
+
+
+class Group(NamedTuple):
+    """Discrete entries with the same number of values, and how to update them.
+
+    Attributes:
+        members: Their places in the flat vector of discrete values.
+        low: Their lowest values.
+        reach: The longest step that a Metropolis update proposes.
+        colours: Entries of one colour share no term of the density, so they update together.
+        owners: For each colour and term, the entry that it depends on, or ``entries`` for none.
+            Both are None where entries must update one at a time.
+    """
+
+    members: Int[Array, " entries"]
+    low: Int[Array, " entries"]
+    reach: Float[Array, " entries"]
+    colours: Int[Array, " entries"] | None
+    owners: Int[Array, "colours terms"] | None
+
+    def read(self, d: Int[AnyArray, "*batch discrete"]) -> Int[AnyArray, "*batch entries"]:
+        return (d if d.shape[-1] == self.members.size else d[..., self.members]) - self.low
+
+    def write(self, d: Int[Array, " discrete"], values: Int[Array, " entries"]) -> Array:
+        values = (values + self.low).astype(jnp.int32)
+        return values if d.size == values.size else jnp.asarray(d).at[self.members].set(values)
+
+
+def score(
+    groups: tuple[Group, ...], laws: tuple[Law, ...], d: Int[AnyArray, " discrete"]
+) -> tuple[Float[AnyArray, "*table"], AnyArray]:
+    """``log g(d)``, and whether ``d`` is among the values that the chart was made for."""
+    total, typical = 0.0, True
+    for group, law in zip(groups, laws, strict=True):
+        log_probs = law.log_prob(group.read(d))
+        total += log_probs.sum(-1)
+        floor = RARE / (d.size * (law.size or 100))
+        typical &= log_probs.min(-1) > log_probs.__array_namespace__().log(2 * floor)
+    return total, typical
+
+
+def draw_discrete(
+    groups: tuple[Group, ...], laws: tuple[Law, ...], uniforms: Float[Array, " discrete"]
+) -> Int[Array, " discrete"]:
+    """Draw from one candidate's laws."""
+    d, used = jnp.zeros(uniforms.size, jnp.int32), 0
+    for group, law in zip(groups, laws, strict=True):
+        d = group.write(d, law.draw(uniforms[used : used + group.members.size]))
+        used += group.members.size
+    return d

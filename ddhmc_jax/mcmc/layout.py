@@ -1,0 +1,92 @@
+"""A pytree position as two flat vectors: its real leaves, and its integer leaves."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from ddhmc_jax.mcmc.chart import AnyArray
+
+LogDensity = Callable[[PyTree], PyTree]
+"""A log density, as a scalar or as any pytree of terms that add up to it."""
+
+FlatTerms = Callable[[Float[Array, " dim"], Int[Array, " discrete"]], list[Array]]
+
+
+class Layout:
+    """Vectors may carry leading axes. Pass ``xp=numpy`` to work without compiling anything."""
+
+    def __init__(self, position: PyTree) -> None:
+        leaves, self._structure = jax.tree.flatten(position)
+        if not leaves:
+            raise ValueError("`position` holds no arrays.")
+        self.leaves = [jax.ShapeDtypeStruct(np.shape(a), jnp.result_type(a)) for a in leaves]
+        self.is_real = [jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in self.leaves]
+        self.dtype = jnp.result_type(float, *(leaf.dtype for leaf in self.leaves))
+        self.dim, self.num_discrete = (
+            sum(leaf.size for leaf in self._of_kind(self.leaves, real)) for real in (True, False)
+        )
+
+    def split(
+        self, position: PyTree, xp: Any = jnp
+    ) -> tuple[Float[AnyArray, "*batch dim"], Int[AnyArray, "*batch discrete"]]:
+        leaves = self._structure.flatten_up_to(position)
+        leaves = [xp.asarray(a, like.dtype) for a, like in zip(leaves, self.leaves, strict=True)]
+        batch = leaves[0].shape[: leaves[0].ndim - self.leaves[0].ndim]
+        flat = [a.reshape(*batch, like.size) for a, like in zip(leaves, self.leaves, strict=True)]
+        x, d = (
+            xp.concatenate(self._of_kind(flat, real) or [xp.zeros((*batch, 0))], axis=-1)
+            for real in (True, False)
+        )
+        return x.astype(self.dtype), d.astype(np.int32)
+
+    def merge(self, x: Float[AnyArray, "*batch dim"], d: Int[AnyArray, "*batch discrete"]) -> PyTree:
+        leaves, used = [], {True: 0, False: 0}
+        for like, real in zip(self.leaves, self.is_real, strict=True):
+            piece = (x if real else d)[..., used[real] : used[real] + like.size]
+            leaves.append(piece.reshape(x.shape[:-1] + like.shape).astype(like.dtype))
+            used[real] += like.size
+        return self._structure.unflatten(leaves)
+
+    def per_discrete_leaf(self, tree: PyTree) -> list[tuple[tuple[int, ...], Any]]:
+        """The shape of each integer leaf, with what ``tree`` holds in its place."""
+        entries = [None] * len(self.leaves) if tree is None else self._structure.flatten_up_to(tree)
+        pairs = [(like.shape, entry) for like, entry in zip(self.leaves, entries, strict=True)]
+        return [pair for pair in self._of_kind(pairs, False) if math.prod(pair[0])]
+
+    def flatten(self, logdensity_fn: LogDensity) -> "Target":
+        def terms(x: Array, d: Array) -> list[Array]:
+            leaves = jax.tree.leaves(logdensity_fn(self.merge(x, d)))
+            return [jnp.asarray(leaf, self.dtype) for leaf in leaves]
+
+        # However often the kernel calls it, the user's function is traced once.
+        return Target(jax.jit(terms, inline=True))
+
+    def _of_kind(self, items: list, real: bool) -> list:
+        return [item for item, kind in zip(items, self.is_real, strict=True) if kind == real]
+
+
+class Point(NamedTuple):
+    x: Float[Array, " dim"]
+    d: Int[Array, " discrete"]
+    logdensity: Float[Array, ""]
+    gradient: Float[Array, " dim"]
+
+
+class Target(NamedTuple):
+    """The density on flat vectors."""
+
+    term_arrays: FlatTerms
+
+    def logdensity(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Float[Array, ""]:
+        return sum((terms.sum() for terms in self.term_arrays(x, d)), jnp.zeros((), x.dtype))
+
+    def terms(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Float[Array, " terms"]:
+        return jnp.concatenate([terms.ravel() for terms in self.term_arrays(x, d)])
+
+    def point(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Point:
+        return Point(x, d, *jax.value_and_grad(self.logdensity)(x, d))

@@ -1,0 +1,185 @@
+"""The search: rounds of ascents, until the mass of unseen basins looks small."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Bool, Float
+from tqdm.auto import tqdm
+
+from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.mcmc.search.atlas import Atlas, Basin
+from ddhmc_jax.mcmc.search.climb import climb
+from ddhmc_jax.mcmc.search.discrete import DiscreteSearch
+from ddhmc_jax.mcmc.search.fit import Fitter
+from ddhmc_jax.mcmc.search.landscape import Landscape, Rows, joined
+from ddhmc_jax.mcmc.search.starts import Starts
+from ddhmc_jax.mcmc.search.table import build_proposal, unseen_mass
+
+STARTS_PER_GUESS = 8
+_ENOUGH_UNSEEN = 0.002
+_LARGEST_ROUND = 2048
+_MAX_ALTERNATIONS = 25
+_MAX_SURVEYS = 48
+_SURVEY_DEPTH = 7.0
+_FLOAT32_LIMIT = 1e6
+
+
+class NoFiniteDensityError(ValueError):
+    """No start had a finite density and gradient."""
+
+
+def search(
+    starts: Starts,
+    guesses: Rows,
+    known: Bool[np.ndarray, "rows dim"],
+    num_starts: int | None,
+    progress_bar: bool | None,
+) -> Proposal:
+    """``known`` marks the continuous entries of the guesses that the user gave."""
+    check_num_starts(num_starts)
+    hidden = None if progress_bar is None else not progress_bar
+    bar = tqdm(desc="search", unit=" starts", disable=hidden, leave=False)
+    # Far from the mass, overflow is ordinary; such points are dropped as not finite.
+    with bar, np.errstate(all="ignore"):
+        explorer = _Explorer(starts, guesses)
+        explorer.follow_guesses(guesses, known)
+        landscape, modes, done = starts.landscape, [], 0
+        size = min(landscape.width, num_starts or landscape.width)
+        while size > 0:
+            explorer.run_round(size, first=done == 0, on_finish=bar.update)
+            done += size
+            modes = explorer.atlas.modes()
+            bar.set_postfix(modes=len(modes))
+            more = num_starts - done if num_starts else done * _goes_on(landscape, modes, done)
+            size = min(more, _LARGEST_ROUND)
+        if not modes:
+            raise _nothing_finite()
+        _check_precision(landscape, modes[0])
+        return build_proposal(modes, starts, explorer.discrete, done)
+
+
+def check_num_starts(num_starts: int | None) -> None:
+    if num_starts is not None and not (isinstance(num_starts, int | np.integer) and num_starts > 0):
+        raise ValueError(f"`num_starts` must be a positive integer or None, not {num_starts!r}.")
+
+
+class _Explorer:
+    def __init__(self, starts: Starts, guesses: Rows) -> None:
+        self.starts, self.landscape = starts, starts.landscape
+        self.discrete = DiscreteSearch(starts, self._valid_points(guesses))
+        most_basins = max(int(np.clip(2e7 / self.landscape.cost, 8, 256)), guesses.size)
+        fitter = Fitter(self.landscape, starts.rng)
+        self.atlas = Atlas(fitter, self.discrete, starts.scale, most_basins)
+        self.tried: set[bytes] = set()
+        self.surveys = 0
+
+    def follow_guesses(self, guesses: Rows, known: np.ndarray) -> None:
+        if guesses.size:
+            # The rest settles first, so that it cannot drag the guess out of its basin.
+            guesses, _ = self._ascend(guesses, self.starts.scale, free=~known)
+            self.atlas.add_peaks(*self._ascend(guesses, 1e-3 * self.starts.scale), hit=False)
+
+    def run_round(self, size: int, first: bool, on_finish: Callable[[int], object]) -> None:
+        rows = self.starts.screened(size)
+        if self.discrete.groups and rows.size:
+            # Labels should follow the start's x; a choice that needs its own x should lead.
+            rows.d[::2] = self.discrete.sweeps(rows.take(slice(None, None, 2)), greedy=True).d
+        self.atlas.add_peaks(*self._ascend(rows, self.starts.scale, on_finish=on_finish))
+        if first and self.atlas.basins and self.landscape.dim:
+            self._look_for_mass()
+        self._survey()
+
+    def _valid_points(self, guesses: Rows) -> Rows:
+        valid = guesses.take(np.isfinite(self.landscape(*guesses)[0])) if guesses.size else guesses
+        for count in (4, 64, 1024):
+            if valid.size < 4:
+                valid = joined(self.starts.screened(count), valid)
+        if not valid.size:
+            raise _nothing_finite()
+        return valid.take(slice(4))
+
+    def _ascend(
+        self,
+        rows: Rows,
+        scale: Float[np.ndarray, " dim"],
+        free: np.ndarray | bool = True,
+        on_finish: Callable[[int], object] = lambda count: None,
+    ) -> tuple[Rows, np.ndarray]:
+        """Climb in x and in d by turns, until neither moves."""
+        free = np.broadcast_to(free, rows.x.shape)
+        x, heights = climb(self.landscape, rows, scale, free, on_finish)
+        peaks, moving = Rows(x, rows.d.copy()), np.flatnonzero(np.isfinite(heights))
+        for _ in range(_MAX_ALTERNATIONS if self.discrete.groups else 0):
+            if not len(moving):
+                break
+            d = self.discrete.sweeps(peaks.take(moving), greedy=True).d
+            changed = np.any(d != peaks.d[moving], axis=1)
+            peaks.d[moving], moving = d, moving[changed]
+            x[moving], heights[moving] = climb(self.landscape, peaks.take(moving), scale, free[moving])
+        return peaks, heights
+
+    def _look_for_mass(self) -> None:
+        """Add the fits that begin away from the peaks, in case those lie far from the mass."""
+        atlas, x = self.atlas, self.starts.screened(min(8, self.landscape.width // 2)).x
+        if len(x):
+            best = sorted(atlas.basins, key=lambda basin: -basin.log_mass)
+            d = np.stack([best[index % len(best)].fit.d for index in range(len(x))])
+            fits = atlas.fitter.drift(Rows(x, d), 0.1 * np.minimum(self.starts.scale, 1))
+            centers = Rows(np.stack([fit.chart.center for fit in fits]), d)
+            x, heights = climb(self.landscape, centers, 1e-2 * self.starts.scale)
+            for index in np.argsort([-fit.bound for fit in fits]):
+                if np.isfinite(heights[index]):
+                    atlas.add_fit(fits[index], Rows(x[index], d[index]), heights[index])
+        atlas.consider_dense()
+
+    def _survey(self) -> None:
+        """From each heavy basin, heaviest first, change one discrete entry and climb again."""
+        atlas, discrete = self.atlas, self.discrete
+        most = int(np.clip(min(1e9 / self.landscape.cost, 1e7 / (1 + self.landscape.origin.d.size)), 64, None))
+        while discrete.groups and atlas.basins and self.surveys < _MAX_SURVEYS:
+            heaviest = max(basin.log_mass for basin in atlas.basins)
+            waiting = [b for b in atlas.basins if b.surveyed is None]
+            basin = max(waiting, key=lambda basin: basin.log_mass, default=None)
+            if basin is None or not basin.log_mass > heaviest - _SURVEY_DEPTH:
+                return
+            d, complete = discrete.neighbours(basin.fit.d, basin.laws, most)
+            d = d[[row.tobytes() not in self.tried for row in d]]
+            self.tried.update(row.tobytes() for row in d)
+            basin.surveyed = complete and not discrete.has_labels
+            if len(d):
+                self.surveys += 1
+                rows = Rows(np.tile(basin.fit.chart.center, (len(d), 1)), d)
+                x, heights = climb(self.landscape, rows, self.starts.scale)
+                # Labels may have to follow the change before it pays, so the best few go on too.
+                hopeful = ~atlas.is_hopeless(heights) | (np.argsort(np.argsort(-heights)) < 8)
+                atlas.add_peaks(*self._ascend(Rows(x, d).take(hopeful), self.starts.scale), hit=False)
+
+
+def _goes_on(landscape: Landscape, modes: list[Basin], done: int) -> bool:
+    """Whether to double the starts. Each sign of missing modes raises the budget."""
+    if not modes:
+        most_starts, budget = 4096, 1e9
+    elif unseen_mass(modes) > _ENOUGH_UNSEEN:
+        most_starts, budget = 16384, 2e10
+    elif len(modes) > 1:
+        most_starts, budget = 2048, 2e9
+    else:
+        most_starts, budget = 512, 4e8
+    return done < most_starts and landscape.evaluations * landscape.cost < budget
+
+
+def _nothing_finite() -> NoFiniteDensityError:
+    return NoFiniteDensityError(
+        "The log density or its gradient is not finite at any start. Check the data for NaN, or "
+        "give `guesses` where the density is positive."
+    )
+
+
+def _check_precision(landscape: Landscape, mode: Basin) -> None:
+    height = landscape(np.asarray(mode.fit.chart.center)[None], mode.fit.d)[0][0]
+    if landscape.dtype != np.float64 and _FLOAT32_LIMIT < abs(height) < np.inf:
+        raise ValueError(
+            f"The log density is about {height:.3g} at the mode. Past {_FLOAT32_LIMIT:.0e}, "
+            "float32 rounds it so coarsely that the draws would be biased. Call "
+            "`numpyro.enable_x64()` or `jax.config.update('jax_enable_x64', True)` first."
+        )

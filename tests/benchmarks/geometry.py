@@ -1,0 +1,57 @@
+"""Bias and speed beside default NUTS where no Gaussian guide fits.
+
+python -m tests.benchmarks.geometry [problem ...]
+
+Bias is the Kolmogorov distance of the watched site from its exact posterior. The small problems
+are averaged over several seeds.
+"""
+
+import sys
+
+import numpy as np
+from numpyro.infer import NUTS
+from scipy import stats
+
+import ddhmc_jax as dd
+from tests.benchmarks.harness import (
+    as_columns,
+    in_fresh_process,
+    print_header,
+    print_row,
+    timed_run,
+    worst_ess,
+)
+from tests.problems.hard_geometry import HARD
+
+
+def one_seed(name, kernel, seed):
+    problem = HARD[name]()
+    draws, chains = (5000, 4) if problem.cdf else (1000, 2)
+    mcmc, seconds = timed_run(
+        kernel(problem.model), seed, 1000, draws, chains, "sequential", fields=("num_steps",)
+    )
+    samples, fields = mcmc.get_samples(True), mcmc.get_extra_fields()
+    watched, ess = np.ravel(samples[problem.watched]), worst_ess(as_columns(samples, samples))
+    return {
+        "Bias": stats.kstest(watched, problem.cdf).statistic if problem.cdf else np.nan,
+        "Median": np.median(watched),
+        "Divergences": fields["diverging"].sum(),
+        "Gradients a draw": fields["num_steps"].mean(),
+        "ESS": ess,
+        "Seconds": seconds.total,
+        "ESS/s": ess / seconds.total,
+        "Less compiling": ess / seconds.running,
+    }
+
+
+def measure(name, kernel):
+    runs = [one_seed(name, kernel, seed) for seed in range(5 if HARD[name]().cdf else 1)]
+    return {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or HARD:
+        rows = {kernel.__name__: in_fresh_process(measure, name, kernel) for kernel in (dd.DDHMC, NUTS)}
+        print_header(name, *rows["NUTS"])
+        for sampler, row in rows.items():
+            print_row(sampler, *row.values())

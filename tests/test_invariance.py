@@ -1,0 +1,175 @@
+"""Chains that start at exact draws stay exact, however poor the table. Wrong variants do not."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy.stats import norm
+from scipy import special, stats
+
+from ddhmc_jax.mcmc import dynamics, transition
+from ddhmc_jax.mcmc.chart import Chart
+from ddhmc_jax.mcmc.control import choose, pick, take_row
+from ddhmc_jax.mcmc.laws import Group, TableLaw, score
+from ddhmc_jax.mcmc.layout import Layout
+from ddhmc_jax.mcmc.proposal import Proposal, Tuning, log_students, standing
+
+CHAINS, STEPS = 12_000, 60
+WEIGHTS = np.array([0.1, 0.2, 0.3, 0.4])
+MEANS = np.array([[-1.5, 0.0], [0.0, 1.0], [1.0, -1.0], [1.5, 1.5]])
+SDS = np.array([[0.4, 1.0], [1.2, 0.5], [0.6, 0.6], [0.9, 0.3]])
+EDGES = np.array([-np.inf, -1.0, 0.3, 1.3, np.inf])
+
+
+def poor_table(discrete):
+    """Wrong places, shapes and weights; coarse steps; both kinds of local move; one empty row."""
+    centers = np.array([[0.0, 0.0], [-1.0, 1.0], [1.5, 0.0], [0.0, -1.5], [0.0, 0.0]])
+    roots = np.array([[3, 0, 0, 3], [1, 0.5, 0, 0.5], [0.5, 0, -0.6, 1.4], [1, 0, 0, 0.6], [1, 0, 0, 1]])
+    roots = roots.reshape(5, 2, 2)
+    tuning = Tuning(
+        step_size=np.array([0.4, 0.6, 0.12, 0.7, 1.0]),
+        fade_time=np.array([0.0, 0.7, 0.9, 1.5, 0.0]),
+        uses_nuts=np.array([True, False, False, True, True]),
+        borrows=np.array([True, False, False, False, False]),
+    )
+    shares = np.array([[1, 1, 1, 1], [6, 1, 2, 1], [1, 5, 1e-3, 3], [1, 1, 7, 1], [1, 1, 1, 1]])
+    law = TableLaw(np.log(shares / shares.sum(1, keepdims=True))[:, None])
+    group = Group(np.zeros(1, int), np.zeros(1, int), np.full(1, 4.0), None, None)
+    table = Proposal(
+        np.append(np.log([0.1, 0.4, 0.3, 0.2]), -np.inf),
+        Chart(centers, roots, np.linalg.inv(roots), np.linalg.slogdet(roots)[1]),
+        tuning,
+        np.zeros((5, int(discrete)), int),
+        *(((law,), (group,)) if discrete else ()),
+    )
+    return jax.tree.map(jnp.asarray, table)
+
+
+def logdensity(position):
+    x, d = position
+    terms = jnp.log(WEIGHTS) + norm.logpdf(x, MEANS, SDS).sum(1)
+    return terms[d[0]] if d.size else jax.nn.logsumexp(terms)
+
+
+def drift(discrete, steps=STEPS, table=None, kernel=transition.transition):
+    """The chi-square p-value and total variation of where the chains end, on a grid of cells."""
+    rng = np.random.default_rng(0)
+    part = rng.choice(4, CHAINS, p=WEIGHTS)
+    x, d = rng.normal(MEANS[part], SDS[part]), part[:, None][:, : int(discrete)]
+    layout, table = Layout((x[0], d[0])), table or poor_table(discrete)
+    target = layout.flatten(logdensity)
+
+    def chain(start):
+        key, point = start[0], target.point(*layout.split(start[1:]))
+
+        def step(index, point):
+            return kernel(jax.random.fold_in(key, index), point, target, table)[0]
+
+        return jax.lax.fori_loop(0, steps, step, point)[:2]
+
+    keys = jax.random.split(jax.random.key(0), CHAINS)
+    end, d = jax.jit(lambda *starts: jax.lax.map(chain, starts))(keys, x, d)
+    assert np.mean(np.abs(end - x).sum(1) > 0.3) > 0.8, "the chains must move"
+
+    margins = np.diff(special.ndtr((EDGES - MEANS[..., None]) / SDS[..., None]))
+    exact = np.einsum("k,ki,kj->kij", WEIGHTS, margins[:, 0], margins[:, 1])
+    exact = exact.ravel() if discrete else exact.sum(0).ravel()
+    cells = (np.digitize(end, EDGES) - 1) @ [4, 1] + 16 * np.asarray(d).sum(1)
+    found, expected = np.bincount(cells, minlength=exact.size), CHAINS * exact
+    big = expected > 10
+    found, expected = (np.append(a[big], a[~big].sum()) if not big.all() else a for a in (found, expected))
+    return stats.chisquare(found, expected).pvalue, np.abs(found - expected).sum() / (2 * CHAINS)
+
+
+@pytest.mark.parametrize("discrete", [False, True], ids=["continuous", "mixed"])
+def test_the_transition_is_invariant(discrete, precision):
+    assert drift(discrete)[0] > 1e-4
+
+
+def unnormalised_r(monkeypatch):
+    def wrong(proposal, x, d):
+        terms = proposal.log_weights + score(proposal.groups, proposal.laws, d)[0]
+        right, total = standing(proposal, x, d), jax.nn.logsumexp(terms + log_students(proposal, x))
+        return right._replace(score=right.score + total)
+
+    monkeypatch.setattr(transition, "standing", wrong)
+
+
+def no_change_of_volume(monkeypatch):
+    def wrong(proposal, x, d):
+        right = standing(proposal, x, d)
+        return right._replace(score=right.score - proposal.charts.log_det)
+
+    monkeypatch.setattr(transition, "standing", wrong)
+
+
+def jumps_depend_on_the_state(monkeypatch):
+    def wrong(key, point, right=transition.draw_all):
+        draws = right(key, point)
+        never = draws.thresholds.at[0].set(jnp.inf)
+        return draws._replace(thresholds=jnp.where(point.x[0] > 0.5, never, draws.thresholds))
+
+    monkeypatch.setattr(transition, "draw_all", wrong)
+
+
+def _second_leg_copies(monkeypatch, field):
+    def wrong(*args):
+        path = dynamics.jump_path(*args)
+        return path._replace(second=path.second._replace(**{field: getattr(path.first, field)}))
+
+    monkeypatch.setattr(transition, "jump_path", wrong)
+
+
+def jump_keeps_the_old_step_size(monkeypatch):
+    _second_leg_copies(monkeypatch, "step_size")
+
+
+def jump_keeps_the_old_length(monkeypatch):
+    _second_leg_copies(monkeypatch, "num_points")
+
+
+def unnormalised_g(_):
+    table = poor_table(discrete=True)
+    scaled = table.laws[0].log_probs + jnp.log(jnp.array([1, 3, 0.5, 1, 1]))[:, None, None]
+    return {"table": table._replace(laws=(TableLaw(scaled),))}
+
+
+def second_half_keeps_d(monkeypatch):
+    def wrong(target, charts, path, start, momentum):
+        d = jnp.where(path.first.candidate == path.second.candidate, start.d, path.second.d)
+        kept = path._replace(second=path.second._replace(d=d))
+        move = dynamics.split_move(target, charts, kept, start, momentum)
+        return move._replace(point=move.point._replace(d=path.second.d))
+
+    monkeypatch.setattr(transition, "split_move", wrong)
+
+
+def nuts_and_sweep_share_one_test(_):
+    def wrong(key, point, target, table):
+        draws, before = transition.draw_all(key, point), standing(table, *point[:2])
+        k = pick(before.log_responsibility, draws.choices[0])
+        d = transition.sweep(target, table.groups, (4,), *point[:3], draws.for_sweep).d
+        chart, start = take_row(table.charts, k), target.point(point.x, d)
+        step = jnp.asarray(0.4, point.x.dtype)
+        end = transition.nuts_move(target, chart, step, start, draws.momenta[0], draws.for_nuts).point
+        change = standing(table, *end[:2]).log_responsibility - before.log_responsibility
+        return choose(jnp.log(draws.thresholds[0]) < change[k], end, point), None
+
+    return {"kernel": wrong}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "discrete"),
+    [
+        (unnormalised_r, False),
+        (no_change_of_volume, False),
+        (jumps_depend_on_the_state, False),
+        (jump_keeps_the_old_step_size, False),
+        (jump_keeps_the_old_length, False),
+        (unnormalised_g, True),
+        (second_half_keeps_d, True),
+        (nuts_and_sweep_share_one_test, True),
+    ],
+)
+def test_a_wrong_variant_is_caught(mistake, discrete, monkeypatch):
+    assert drift(discrete, steps=20, **(mistake(monkeypatch) or {}))[0] < 1e-6
