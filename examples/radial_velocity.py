@@ -42,8 +42,13 @@ def read_velocities(path):
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     for start, line in enumerate(lines):  # noqa: B007
         separator = next((mark for mark in "\t;,|" if mark in line), r"\s+")
-        header = [cell.strip(" \"'#").lower() for cell in re.split(separator.replace("|", r"\|"), line.strip(" #"))]
-        found = [[i for i, cell in enumerate(header) if cell in names] for names in COLUMNS.values()]
+        header = [
+            cell.strip(" \"'#").lower()
+            for cell in re.split(separator.replace("|", r"\|"), line.strip(" #"))
+        ]
+        found = [
+            [i for i, cell in enumerate(header) if cell in names] for names in COLUMNS.values()
+        ]
         if all(len(columns) == 1 for columns in found):
             break
     else:

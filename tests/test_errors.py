@@ -22,7 +22,9 @@ def impossible(y):
 
 
 def outside_support(y):
-    numpyro.sample("waits", dist.Exponential(numpyro.sample("rate", dist.HalfNormal())), obs=-jnp.abs(y))
+    numpyro.sample(
+        "waits", dist.Exponential(numpyro.sample("rate", dist.HalfNormal())), obs=-jnp.abs(y)
+    )
 
 
 def kinked(y):
@@ -50,7 +52,9 @@ def all_observed(y):
 @pytest.mark.contract
 @pytest.mark.filterwarnings("ignore:Out-of-support")
 @pytest.mark.parametrize("method", ["sequential", "vectorized", "parallel", jax.vmap])
-@pytest.mark.parametrize(("model", "named"), [(location, "'heights' holds NaN"), (impossible, "'wall'")])
+@pytest.mark.parametrize(
+    ("model", "named"), [(location, "'heights' holds NaN"), (impossible, "'wall'")]
+)
 def test_no_density_names_the_site(model, named, method):
     with pytest.raises(ValueError, match=named):
         sample(model, np.array([1.0, np.nan, 2.0]), chains=2, method=method)

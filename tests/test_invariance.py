@@ -24,7 +24,9 @@ EDGES = np.array([-np.inf, -1.0, 0.3, 1.3, np.inf])
 def poor_table(discrete):
     """Wrong places, shapes and weights; coarse steps; both kinds of local move; one empty row."""
     centers = np.array([[0.0, 0.0], [-1.0, 1.0], [1.5, 0.0], [0.0, -1.5], [0.0, 0.0]])
-    roots = np.array([[3, 0, 0, 3], [1, 0.5, 0, 0.5], [0.5, 0, -0.6, 1.4], [1, 0, 0, 0.6], [1, 0, 0, 1]])
+    roots = np.array(
+        [[3, 0, 0, 3], [1, 0.5, 0, 0.5], [0.5, 0, -0.6, 1.4], [1, 0, 0, 0.6], [1, 0, 0, 1]]
+    )
     roots = roots.reshape(5, 2, 2)
     tuning = Tuning(
         step_size=np.array([0.4, 0.6, 0.12, 0.7, 1.0]),
@@ -77,7 +79,9 @@ def drift(discrete, steps=STEPS, table=None, kernel=transition.transition):
     cells = (np.digitize(end, EDGES) - 1) @ [4, 1] + 16 * np.asarray(d).sum(1)
     found, expected = np.bincount(cells, minlength=exact.size), CHAINS * exact
     big = expected > 10
-    found, expected = (np.append(a[big], a[~big].sum()) if not big.all() else a for a in (found, expected))
+    found, expected = (
+        np.append(a[big], a[~big].sum()) if not big.all() else a for a in (found, expected)
+    )
     return stats.chisquare(found, expected).pvalue, np.abs(found - expected).sum() / (2 * CHAINS)
 
 
@@ -151,7 +155,9 @@ def nuts_and_sweep_share_one_test(_):
         d = transition.sweep(target, table.groups, (4,), *point[:3], draws.for_sweep).d
         chart, start = take_row(table.charts, k), target.point(point.x, d)
         step = jnp.asarray(0.4, point.x.dtype)
-        end = transition.nuts_move(target, chart, step, start, draws.momenta[0], draws.for_nuts).point
+        end = transition.nuts_move(
+            target, chart, step, start, draws.momenta[0], draws.for_nuts
+        ).point
         change = standing(table, *end[:2]).log_responsibility - before.log_responsibility
         return choose(jnp.log(draws.thresholds[0]) < change[k], end, point), None
 

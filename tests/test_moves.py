@@ -95,7 +95,9 @@ def sweep_p_value(scheme):
 
     end = jax.jit(jax.vmap(chain))(jax.random.split(jax.random.key(0), len(starts)), starts)
     assert np.any(end != starts, axis=1).mean() > 0.5
-    return stats.chisquare(np.bincount(end @ np.array([9, 3, 1]), minlength=27), exact * len(end))[1]
+    return stats.chisquare(np.bincount(end @ np.array([9, 3, 1]), minlength=27), exact * len(end))[
+        1
+    ]
 
 
 @pytest.mark.parametrize("scheme", ["one at a time", "enumerated", "side by side"])
@@ -116,7 +118,9 @@ def test_a_count_law_is_normalised_and_drawn_as_scored(center, scale):
     probabilities = np.exp(law.log_prob(values))
     np.testing.assert_allclose(probabilities.sum(), 1)
     draws = law.draw((np.arange(5000) + 0.5) / 5000)
-    np.testing.assert_allclose(np.bincount(draws + 2000, minlength=4000) / 5000, probabilities, atol=5e-4)
+    np.testing.assert_allclose(
+        np.bincount(draws + 2000, minlength=4000) / 5000, probabilities, atol=5e-4
+    )
 
 
 @quick

@@ -29,7 +29,7 @@ def prepare_block(
     joint = prepare(whole, replace(options, proposal=None), last_joint)
     with jax.core.eval_context():
         z = jax.tree.map(lambda leaf: leaf[0], joint.points.position)
-        typical = jax.device_get(whole.compiled_constrain(z))
+        typical = jax.device_get(jax.jit(whole.constrain)(z))
         _check_supports(whole, {name: value for name, value in z.items() if name not in names})
     guesses = [{n: v for n, v in guess.items() if n not in names} for guess in options.guesses]
     block = with_siblings(model, {name: typical[name] for name in names})

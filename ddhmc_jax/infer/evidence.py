@@ -11,6 +11,7 @@ from ddhmc_jax.infer.run import finished_run
 from ddhmc_jax.mcmc.bridge import Evidence, bridge, mixture_draw, mixture_noise
 from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import Proposal, log_mixture
+from ddhmc_jax.mcmc.search.program import Program
 
 _BATCH = 50
 
@@ -45,20 +46,23 @@ def log_evidence(mcmc: MCMC, *, seed: int = 0) -> Evidence:
     layout = Layout(template)
     target = layout.flatten(run.model.log_terms)
 
-    @jax.jit
     def log_ratios(proposal: Proposal, draws: Values, noise: tuple) -> Float[Array, "draws 2"]:
         def pair(rows: tuple[Values, tuple]) -> Array:
             points = layout.split(run.model.unconstrain(rows[0])), mixture_draw(proposal, *rows[1])
-            return jax.numpy.stack([target.logdensity(*p) - log_mixture(proposal, *p) for p in points])
+            return jax.numpy.stack(
+                [target.logdensity(*p) - log_mixture(proposal, *p) for p in points]
+            )
 
         return jax.lax.map(pair, (draws, noise), batch_size=_BATCH)
 
-    rng, ratios = np.random.default_rng(seed), []
+    rng, ratios, compiled = np.random.default_rng(seed), [], None
     for chain in range(mcmc.num_chains):
         proposal = jax.tree.map(lambda column, chain=chain: column[chain], run.warmups.proposal)
         draws = {name: np.asarray(samples[name])[chain] for name in template}
         count = len(next(iter(draws.values())))
-        ratios.append(log_ratios(proposal, draws, mixture_noise(proposal, count, rng)))
+        arguments = proposal, draws, mixture_noise(proposal, count, rng)
+        compiled = compiled or Program(log_ratios, *arguments).single()
+        ratios.append(compiled(*arguments))
     return bridge(*np.moveaxis(np.asarray(ratios, float), -1, 0))
 
 

@@ -19,6 +19,7 @@ from ddhmc_jax.infer.resume import fitted_to, resume_and_advance
 from ddhmc_jax.infer.state import ChainState, advance, first_state
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.mcmc.search.program import Program
 from ddhmc_jax.mcmc.search.rounds import check_num_starts
 from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE
 
@@ -84,6 +85,7 @@ class DDHMC(MCMCKernel):
         self._launch: Launch | None = None
         self._joint: Launch | None = None
         self._bound: BoundModel | None = None
+        self._constrain: Callable[[Values], Values] | None = None
         self._steps_take_data = False
 
     @property
@@ -140,7 +142,15 @@ class DDHMC(MCMCKernel):
         return resume_and_advance(state, lambda state: self._launch_for(model, state), step)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Values], Values]:
-        return self._bind(model_args, model_kwargs).compiled_constrain
+        model = BoundModel(self.model, model_args, model_kwargs)
+        if self._launch is None or not self._is_bound_to(model) or is_traced(self._launch):
+            return jax.jit(model.constrain)
+        if self._constrain is None:
+            # NumPyro also calls this outside its loop, where new data should compile nothing.
+            with jax.core.eval_context():
+                z = jax.tree.map(lambda leaf: leaf[0], self._launch.points.position)
+                self._constrain = Program(model.constrain, z).single()
+        return self._constrain
 
     def refresh(self, state: Any, model_args: tuple, model_kwargs: Kwargs) -> Any:
         model = BoundModel(self.model, model_args, model_kwargs)
@@ -151,7 +161,9 @@ class DDHMC(MCMCKernel):
         kernel.model, kernel._launch = wrapper(self.model), None
         return kernel
 
-    def get_constrain_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Values], Values]:
+    def get_constrain_fn(
+        self, model_args: tuple, model_kwargs: Kwargs
+    ) -> Callable[[Values], Values]:
         whole = with_siblings(BoundModel(self.model, model_args, model_kwargs), {})
         return jax.jit(lambda z: {n: v for n, v in whole.constrain(z).items() if n in z})
 
@@ -176,19 +188,20 @@ class DDHMC(MCMCKernel):
 
     def __getstate__(self) -> dict[str, Any]:
         launch = None if is_traced(self._launch) else self._launch
-        return self.__dict__ | {"_bound": None, "_launch": launch}
+        return self.__dict__ | {"_bound": None, "_constrain": None, "_launch": launch}
 
-    def _bind(self, args: tuple, kwargs: Kwargs) -> BoundModel:
-        model = BoundModel(self.model, args, kwargs)
-        return self._bound if self._bound is not None and self._bound.shares_data(model) else model
+    def _is_bound_to(self, model: BoundModel) -> bool:
+        return self._bound is not None and self._bound.shares_data(model)
 
     def _prepare(self, model: BoundModel) -> Launch:
         if is_block(model):
-            self._joint, self._launch = prepare_block(model, self._options, self._joint, self._launch)
+            self._joint, self._launch = prepare_block(
+                model, self._options, self._joint, self._launch
+            )
             return self._launch
         launch = prepare(model, self._options, self._launch)
-        if launch is not self._launch or self._bind(model.args, model.kwargs) is not self._bound:
-            self._launch, self._bound = launch, model
+        if launch is not self._launch or not self._is_bound_to(model):
+            self._launch, self._bound, self._constrain = launch, model, None
         return launch
 
     def _launch_for(self, model: BoundModel, state: ChainState) -> Launch:
@@ -200,7 +213,7 @@ class DDHMC(MCMCKernel):
         launch = self._launch
         if launch is None or is_traced(launch):
             return fitted_to(prepare(model, self._options, None), table)
-        if self._bind(model.args, model.kwargs) is self._bound:
+        if self._is_bound_to(model):
             return fitted_to(launch, table)
         if not is_traced((model.args, model.kwargs)):
             return fitted_to(self._prepare(model), table)

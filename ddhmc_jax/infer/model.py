@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -51,10 +51,6 @@ class BoundModel:
         """Replays the model, since a support may depend on another site in any way."""
         trace = self.trace_at(z, rng_key)
         return {n: s["value"] for n, s in trace.items() if n in z or s["type"] == "deterministic"}
-
-    @cached_property
-    def compiled_constrain(self) -> Callable[[Values], Values]:
-        return jax.jit(lambda z: self.constrain(z))
 
     def unconstrain(self, values: Values) -> Values:
         return _unconstrained(self.trace(lambda site: values.get(site["name"])))
@@ -105,6 +101,8 @@ def _value_at(z: Values, site: Site) -> Any:
 
 def _log_terms(site: Site) -> Float[Array, "..."]:
     distribution, value, scale = site["fn"], site["value"], site["scale"]
+    # Support checks treat a NumPy value with NumPy, which fails if a bound is another site.
+    value = jnp.asarray(value) if isinstance(value, np.ndarray | np.generic) else value
     if site["intermediates"]:
         terms = distribution.log_prob(value, site["intermediates"])
     else:
@@ -112,7 +110,11 @@ def _log_terms(site: Site) -> Float[Array, "..."]:
             distribution = distribution.base_dist
         terms = distribution.log_prob(value)
     terms = terms if scale is None else scale * terms
-    return jnp.where(distribution.support.check(value), terms, -jnp.inf) if is_discrete(site) else terms
+    return (
+        jnp.where(distribution.support.check(value), terms, -jnp.inf)
+        if is_discrete(site)
+        else terms
+    )
 
 
 def _unconstrained(trace: Trace) -> Values:

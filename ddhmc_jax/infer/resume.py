@@ -29,12 +29,17 @@ def resume_and_advance(
         def restart(state: ChainState) -> ChainState:
             fresh = first_state(state.rng_key, launch, state.adapt_state.num_warmup)
             if jax.tree.map(jnp.shape, fresh.z) != jax.tree.map(jnp.shape, state.z):
-                raise ValueError(f"The new data change the shapes of the model's sites. {_START_AFRESH}")
+                raise ValueError(
+                    f"The new data change the shapes of the model's sites. {_START_AFRESH}"
+                )
             return fresh
 
         return run_if(
             jnp.any(launch.fingerprint != state.fingerprint),
-            lambda _: (for_each_chain(state, restart)(state), state.adapt_state.num_warmup.max() + 1),
+            lambda _: (
+                for_each_chain(state, restart)(state),
+                state.adapt_state.num_warmup.max() + 1,
+            ),
             carry,
         )
 

@@ -16,7 +16,6 @@ from ddhmc_jax.mcmc.transition import DDHMCInfo, transition
 from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE, WarmupState, adapt, start_warmup
 
 
-
 class DDHMCState(NamedTuple):
     """A position, with the log density and its gradient, which is zero at integer leaves."""
 
@@ -127,7 +126,9 @@ def check_target_acceptance(value: float, name: str) -> None:
 
 def as_point(state: DDHMCState) -> Point:
     layout = Layout(state.position)
-    return Point(*layout.split(state.position), state.logdensity, layout.split(state.logdensity_grad)[0])
+    return Point(
+        *layout.split(state.position), state.logdensity, layout.split(state.logdensity_grad)[0]
+    )
 
 
 def as_state(layout: Layout, point: Point) -> DDHMCState:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from blackjax.diagnostics import effective_sample_size
+from blackjax import diagnostics
 from jaxtyping import Array, Float, Int
 from scipy.optimize import brentq
 from scipy.special import expit, softmax
@@ -14,6 +14,7 @@ from ddhmc_jax.mcmc.laws import draw_discrete
 from ddhmc_jax.mcmc.proposal import Proposal, freedoms
 
 _LEAST_OVERLAP = 20
+_effective_sample_size = jax.jit(diagnostics.effective_sample_size)
 
 
 class Evidence(NamedTuple):
@@ -23,7 +24,9 @@ class Evidence(NamedTuple):
     standard_error: float
 
 
-def mixture_noise(proposal: Proposal, count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def mixture_noise(
+    proposal: Proposal, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, ...]:
     """The random numbers for draws from the mixture: candidates, Student noise and uniforms."""
     weights = softmax(np.asarray(proposal.log_weights, float))
     rows = rng.choice(len(weights), count, p=weights)
@@ -61,7 +64,7 @@ def bridge(
     offset = brentq(lambda offset: np.subtract(*map(np.mean, shares(offset))), -1e8, 1e8)
     from_draws, from_proposals = shares(float(offset))  # pyright: ignore[reportArgumentType]
     varies = from_draws.std() > 1e-6
-    effective = float(jax.jit(effective_sample_size)(from_draws)) if varies else from_draws.size
+    effective = float(_effective_sample_size(from_draws)) if varies else from_draws.size
     effective = min(effective, from_draws.size)
     if not from_draws.mean() * effective > _LEAST_OVERLAP:
         raise ValueError(

@@ -44,7 +44,9 @@ class Layout:
         )
         return x.astype(self.dtype), d.astype(np.int32)
 
-    def merge(self, x: Float[AnyArray, "*batch dim"], d: Int[AnyArray, "*batch discrete"]) -> PyTree:
+    def merge(
+        self, x: Float[AnyArray, "*batch dim"], d: Int[AnyArray, "*batch discrete"]
+    ) -> PyTree:
         leaves, used = [], {True: 0, False: 0}
         for like, real in zip(self.leaves, self.is_real, strict=True):
             piece = (x if real else d)[..., used[real] : used[real] + like.size]

@@ -18,22 +18,32 @@ from ddhmc_jax.mcmc.layout import Point, Target
 MAX_DEPTH = 10
 NUM_UNIFORMS = 2 * MAX_DEPTH + 1
 
-# A leaf is one flat array of z, p, the gradient and the log density, since XLA compiles a
-# routine for every array that a loop updates.
-Leaf = Float[Array, " leaf"]
+_LEVELS = MAX_DEPTH + 2
+_SLOTS = 2 * _LEVELS + 3
+
+
+class _Leaf(NamedTuple):
+    """A point of the trajectory. It is stored once, and trees know it by its slot."""
+
+    z: Float[Array, "*slots dim"]
+    p: Float[Array, "*slots dim"]
+    gradient: Float[Array, "*slots dim"]
+    logdensity: Float[Array, "*slots"]
 
 
 class _Tree(NamedTuple):
-    first: Leaf
-    pick: Leaf
-    log_weight: Float[Array, ""]
+    first: Int[Array, "*levels"]
+    pick: Int[Array, "*levels"]
+    log_weight: Float[Array, "*levels"]
 
 
 class _Growth(NamedTuple):
     """``stack[level]`` holds a finished tree of ``2**level`` leaves that awaits its sibling."""
 
     count: Int[Array, ""]
-    edges: Float[Array, "2 leaf"]
+    tip: _Leaf
+    leaves: _Leaf
+    edges: Int[Array, "2"]
     stack: _Tree
     whole: Int[Array, ""]
     acceptance: Float[Array, ""]
@@ -57,21 +67,23 @@ def nuts_move(
     chart = chart._replace(center=start.x)
     directions = (uniforms[-1] * 2**MAX_DEPTH).astype(jnp.int32)
 
-    def leapfrog(leaf: Leaf, step: Array) -> Leaf:
-        z, p, gradient, _ = _unpack(leaf)
+    def leapfrog(leaf: _Leaf, step: Array) -> _Leaf:
+        z, p, gradient, _ = leaf
         p = p + step / 2 * gradient
         z = z + step * p
         _, _, logdensity, gradient = target.point(chart.place(z), start.d)
         gradient = chart.whiten_gradient(gradient)
-        return jnp.hstack([z, p + step / 2 * gradient, gradient, logdensity])
+        return _Leaf(z, p + step / 2 * gradient, gradient, logdensity)
 
     def grow(growth: _Growth) -> _Growth:
         count, depth = growth.count + 1, growth.whole
         side = (directions >> depth) & 1
         sign = (2 * side - 1).astype(step_size.dtype)
-        leaf = leapfrog(take_row(growth.edges, side), sign * step_size)
-        edges = put_row(growth.edges, side, leaf)
-        z, p, _, logdensity = _unpack(leaf)
+        leaf = leapfrog(growth.tip, sign * step_size)
+        in_use = jnp.concatenate([growth.edges, growth.stack.first, growth.stack.pick])
+        slot = jnp.argmin(jnp.any(jnp.arange(_SLOTS)[:, None] == in_use, axis=1)).astype(jnp.int32)
+        leaves, edges = put_row(growth.leaves, slot, leaf), put_row(growth.edges, side, slot)
+        z, p, _, logdensity = leaf
         log_weight = (logdensity - start.logdensity) + jnp.sum(momentum**2 - p**2) / 2
         diverged = ~(jnp.abs(log_weight) < jnp.inf) | (log_weight < -DIVERGENCE)
 
@@ -79,7 +91,7 @@ def nuts_move(
             level, new, _ = carry
             old, is_top = take_row(growth.stack, level), level == depth
             first = jnp.where(is_top, take_row(edges, 1 - side), old.first)
-            first_z, first_p, _, _ = _unpack(first)
+            first_z, first_p, _, _ = take_row(leaves, first)
             span = sign * (z - first_z)
             turned = (jnp.sum(span * p) <= 0) | (jnp.sum(span * first_p) <= 0)
             total = jnp.logaddexp(old.log_weight, new.log_weight)
@@ -91,28 +103,30 @@ def nuts_move(
         level, tree, stopped = jax.lax.while_loop(
             lambda carry: ((count >> carry[0]) & 1 == 1) & ~carry[2],
             merge,
-            (jnp.int32(0), _Tree(leaf, leaf, log_weight), diverged),
+            (jnp.int32(0), _Tree(slot, slot, log_weight), diverged),
         )
         # A half that turned or diverged on its own is discarded, to the stack's spare row.
-        slot = jnp.where(stopped & (level <= depth), MAX_DEPTH + 1, level)
+        row = jnp.where(stopped & (level <= depth), _LEVELS - 1, level)
         acceptance = growth.acceptance + jnp.where(diverged, 0, jnp.exp(jnp.minimum(log_weight, 0)))
-        stack = put_row(growth.stack, slot, tree)
-        return _Growth(count, edges, stack, jnp.maximum(depth, level), acceptance, diverged, stopped)
+        stack, whole = put_row(growth.stack, row, tree), jnp.maximum(depth, level)
+        # Read here, after the write: at the top of the step, XLA would copy all the leaves.
+        tip = take_row(leaves, take_row(edges, (directions >> whole) & 1))
+        return _Growth(count, tip, leaves, edges, stack, whole, acceptance, diverged, stopped)
 
     gradient = chart.whiten_gradient(start.gradient)
-    origin = jnp.hstack([jnp.zeros_like(momentum), momentum, gradient, start.logdensity])
-    leaves, zero = jnp.broadcast_to(origin, (MAX_DEPTH + 2, origin.size)), jnp.int32(0)
-    stack = _Tree(leaves, leaves, jnp.zeros(MAX_DEPTH + 2, origin.dtype))
-    no = jnp.bool_(False)
-    growth = _Growth(zero, leaves[:2], stack, zero, jnp.zeros((), origin.dtype), no, no)
+    origin = _Leaf(jnp.zeros_like(momentum), momentum, gradient, start.logdensity)
+    leaves = jax.tree.map(lambda part: jnp.broadcast_to(part, (_SLOTS, *part.shape)), origin)
+    slots, reals, no = (
+        jnp.zeros(_LEVELS, jnp.int32),
+        jnp.zeros(_LEVELS, momentum.dtype),
+        jnp.bool_(0),
+    )
+    stack = _Tree(slots, slots, reals)
+    growth = _Growth(slots[0], origin, leaves, slots[:2], stack, slots[0], reals[0], no, no)
     growth = jax.lax.while_loop(lambda g: ~g.stopped & (g.whole < MAX_DEPTH), grow, growth)
 
-    z, p, gradient, logdensity = _unpack(take_row(growth.stack.pick, growth.whole))
+    picked = take_row(growth.stack.pick, growth.whole)
+    z, p, gradient, logdensity = take_row(growth.leaves, picked)
     end = Point(chart.place(z), start.d, logdensity, chart.place_gradient(gradient))
     rate = growth.acceptance / growth.count
     return Move(end, jnp.zeros_like(rate), rate, growth.diverged, energy(end, p), growth.count)
-
-
-def _unpack(leaf: Leaf) -> tuple[Array, Array, Array, Array]:
-    dim = leaf.size // 3
-    return leaf[:dim], leaf[dim : 2 * dim], leaf[2 * dim : -1], leaf[-1]

@@ -124,7 +124,9 @@ def transition(
     info = DDHMCInfo(real + 1, flag, flag, -point.logdensity, gradients, real, source, source, flag)
     # A jump to where the chain stands would change nothing, so one mode costs no jumps.
     stays = (source == goal) & jnp.all(goal_d == point.d)
-    chain = _Chain(count + jnp.where(stays, _LOCAL, _JUMP), point, take_row(standings, source), info)
+    chain = _Chain(
+        count + jnp.where(stays, _LOCAL, _JUMP), point, take_row(standings, source), info
+    )
     last = _LOCAL if point.x.size else _JUMP
     chain = jax.lax.while_loop(lambda chain: chain.stage <= last, advance, chain)
     if not point.x.size:

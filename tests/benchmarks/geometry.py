@@ -51,7 +51,9 @@ def measure(name, kernel):
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or HARD:
-        rows = {kernel.__name__: in_fresh_process(measure, name, kernel) for kernel in (dd.DDHMC, NUTS)}
+        rows = {
+            kernel.__name__: in_fresh_process(measure, name, kernel) for kernel in (dd.DDHMC, NUTS)
+        }
         print_header(name, *rows["NUTS"])
         for sampler, row in rows.items():
             print_row(sampler, *row.values())

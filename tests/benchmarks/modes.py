@@ -1,9 +1,12 @@
 """Error in the modes' masses, and the time to reach 0.03 beside tempered SMC.
 
 python -m tests.benchmarks.modes {errors,times,tune,narrow} [problem ...]
+
+`errors` also takes the problems 5000_clips and 50_predictors.
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 from numpyro.infer import NUTS
@@ -11,19 +14,28 @@ from numpyro.infer import NUTS
 import ddhmc_jax as dd
 from tests.benchmarks.harness import clock, in_fresh_process, print_header, print_row, timed_run
 from tests.benchmarks.smc import run_smc
-from tests.problems.known_masses import PROBLEMS, unequal_modes
+from tests.problems.known_masses import PROBLEMS, gallery, selection, unequal_modes
 
+LARGE = {"5000_clips": partial(gallery, clips=5000), "50_predictors": partial(selection, width=50)}
 GOAL = 0.03
 TUNING_SEEDS = range(4)
 DRAWS = (250, 500, 1000, 2500, 5000, 10_000)
 # Particles, moves a stage and leapfrog steps a move.
 SMC_LADDER = ((4000, 3, 5), (12_000, 3, 5), (32_000, 3, 5), (64_000, 3, 5), (64_000, 5, 5))
 # The first rung that reached the goal on all the tuning seeds; `tune` finds it again.
-SMC_RUNG = {}
+SMC_RUNG = {
+    "unequal_modes": 3,
+    "skewed_modes": 4,
+    "cadence": 3,
+    "labels": 2,
+    "gallery": 3,
+    "selection": 1,
+    "planet": 3,
+}
 
 
 def errors_by_length(name, seed):
-    problem = PROBLEMS[name](seed)
+    problem = (PROBLEMS | LARGE)[name](seed)
     mcmc, _ = timed_run(dd.DDHMC(problem.model, search_seed=seed), seed, 500, DRAWS[-1])
     samples = {site: np.asarray(draws) for site, draws in mcmc.get_samples(True).items()}
     return [
@@ -37,7 +49,9 @@ def ten_seeds(name):
 
 
 def errors(names):
-    print_header("Problem", "Precision", "Seeds within 0.03", "Median", "Worst", "Draws for 9 of 10")
+    print_header(
+        "Problem", "Precision", "Seeds within 0.03", "Median", "Worst", "Draws for 9 of 10"
+    )
     for name in names:
         for x64 in (False, True):
             table = in_fresh_process(ten_seeds, name, x64=x64)
@@ -74,10 +88,14 @@ def reaches_goal(name, rung, seed):
 
 
 def times(names):
-    print_header("Problem", "Sampler", "Error", "Seconds", "Less compiling", "SMC / this", "Less compiling")
+    print_header(
+        "Problem", "Sampler", "Error", "Seconds", "Less compiling", "SMC / this", "Less compiling"
+    )
     for name in names:
         error, peer = in_fresh_process(time_smc, name, SMC_RUNG[name])
-        print_row(name, f"SMC {SMC_LADDER[SMC_RUNG[name]]}", error, peer.total, peer.running, "", "")
+        print_row(
+            name, f"SMC {SMC_LADDER[SMC_RUNG[name]]}", error, peer.total, peer.running, "", ""
+        )
         worst = np.max([errors_by_length(name, seed) for seed in TUNING_SEEDS], axis=0)
         draws = DRAWS[min(np.flatnonzero(worst > GOAL).max(initial=-1) + 1, len(DRAWS) - 1)]
         for method in ("vectorized", "sequential"):
@@ -95,7 +113,11 @@ def narrow(_):
         kernels = dd.DDHMC(problem.model), dd.DDHMC(problem.model, guesses), NUTS(problem.model)
         plain, guided, peer = (timed_run(kernel, seed, 500, 2500)[0] for kernel in kernels)
         summary = dd.mode_summary(plain)
-        found = len(summary.table), problem.error(plain.get_samples()), summary.search_looks_complete
+        found = (
+            len(summary.table),
+            problem.error(plain.get_samples()),
+            summary.search_looks_complete,
+        )
         print_row(seed, *found, *(problem.error(run.get_samples()) for run in (guided, peer)))
 
 

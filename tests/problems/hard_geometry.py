@@ -27,7 +27,9 @@ def centred_schools():
         mu = numpyro.sample("mu", dist.Normal(0.0, 5.0))
         tau = numpyro.sample("tau", dist.HalfCauchy(5.0))
         with numpyro.plate("school", 8):
-            numpyro.sample("y", dist.Normal(numpyro.sample("theta", dist.Normal(mu, tau)), error), obs=y)
+            numpyro.sample(
+                "y", dist.Normal(numpyro.sample("theta", dist.Normal(mu, tau)), error), obs=y
+            )
 
     grid = np.linspace(0, 80, 1601)
     marginals = (stats.multivariate_normal(cov=25 + np.diag(error**2 + tau**2)) for tau in grid)
@@ -66,10 +68,10 @@ def hierarchical_logistic(groups=500, rows=5000):
 
 def stochastic_volatility(steps=3000):
     rng = np.random.default_rng(0)
-    returns = np.exp(np.cumsum(rng.normal(0, 0.05, steps)) - 4) * rng.standard_t(8, steps)
+    returns = np.exp(np.cumsum(rng.normal(0, 0.1, steps)) - 4) * rng.standard_t(8, steps)
 
     def model():
-        sigma = numpyro.sample("sigma", dist.Exponential(50.0))
+        sigma = numpyro.sample("sigma", dist.Exponential(10.0))
         s = numpyro.sample("s", dist.GaussianRandomWalk(sigma, steps))
         nu = numpyro.sample("nu", dist.Exponential(0.1))
         numpyro.sample("returns", dist.StudentT(nu, 0.0, jnp.exp(s - 4)), obs=returns)

@@ -5,6 +5,7 @@ region, and `truth` holds the exact posterior mass of each region, so a sampler'
 the total-variation distance between its region frequencies and `truth`.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,6 +24,7 @@ class Problem(NamedTuple):
     region: Callable
     truth: np.ndarray
     centers: np.ndarray | None = None
+    subsets: np.ndarray | None = None
 
     def error(self, samples):
         regions = np.asarray(self.region(samples))
@@ -125,13 +127,42 @@ def selection(seed=0, count=80, width=10):
     def region(samples):
         return np.asarray(samples["used"])[:, :4].astype(int) @ [8, 4, 2, 1]
 
+    if width > 16:
+        return Problem(model, region, _collapsed_gibbs(x, y, rng))
     subsets = np.array(list(itertools.product([0, 1], repeat=width)))
     log_mass = _log_evidence(x * subsets[:, None], y, 5.0, 0.5)
     mass = special.softmax(log_mass + stats.bernoulli(0.1).logpmf(subsets).sum(1))
-    return Problem(model, region, mass.reshape(16, -1).sum(1))
+    return Problem(model, region, mass.reshape(16, -1).sum(1), subsets=mass)
 
 
-def labels(seed=0, count=150):
+def _collapsed_gibbs(x, y, rng, sweeps=3000):
+    """The law of `selection`'s first four indicators, with the coefficients integrated out.
+
+    Those four are drawn together from their sixteen values, and the others one at a time.
+    """
+    gram, pull = x.T @ x / 0.5**2, x.T @ y / 0.5**2
+    block = np.array(list(itertools.product([False, True], repeat=4)))
+
+    @functools.cache
+    def log_mass(key):
+        used = np.frombuffer(key, bool)
+        precision = gram[np.ix_(used, used)] + np.eye(used.sum()) / 5.0**2
+        fit = pull[used] @ np.linalg.solve(precision, pull[used])
+        return (fit - np.linalg.slogdet(precision)[1]) / 2 + used.sum() * np.log(1 / 9 / 5.0)
+
+    used, laws = np.zeros(x.shape[1], bool), []
+    for _ in range(sweeps):
+        options = [np.concatenate([head, used[4:]]) for head in block]
+        laws.append(special.softmax([log_mass(option.tobytes()) for option in options]))
+        used = options[rng.choice(16, p=laws[-1])]
+        for index in range(4, len(used)):
+            flipped = used ^ (np.arange(len(used)) == index)
+            if rng.logistic() < log_mass(flipped.tobytes()) - log_mass(used.tobytes()):
+                used = flipped
+    return np.mean(laws[20:], axis=0)
+
+
+def labels(seed=0, count=150, explicit=False):
     """A three-part mixture: each of the six orders of its labels holds a sixth of the mass."""
     rng = np.random.default_rng(seed)
     y = rng.normal(rng.choice([-4.0, 0.0, 5.0], count, p=[0.2, 0.3, 0.5]), 0.8)
@@ -141,8 +172,13 @@ def labels(seed=0, count=150):
         with numpyro.plate("part", 3):
             mean = numpyro.sample("mean", dist.Normal(0.0, 5.0))
             sd = numpyro.sample("sd", dist.LogNormal(0.0, 0.5))
-        parts = dist.MixtureSameFamily(dist.Categorical(share), dist.Normal(mean, sd))
-        numpyro.sample("y", parts, obs=y)
+        with numpyro.plate("row", count):
+            if explicit:
+                label = numpyro.sample("label", dist.Categorical(share))
+                parts = dist.Normal(mean[label], sd[label])
+            else:
+                parts = dist.MixtureSameFamily(dist.Categorical(share), dist.Normal(mean, sd))
+            numpyro.sample("y", parts, obs=y)
 
     def region(samples):
         order = np.argsort(np.asarray(samples["mean"]), axis=1)

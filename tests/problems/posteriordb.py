@@ -145,14 +145,14 @@ def _gp_counts(d):
 
 
 BUILDERS = {
-        "eight_schools-eight_schools_noncentered": _schools,
-        "kidiq-kidscore_momiq": _kidiq,
-        "arK-arK": _autoregression,
-        "garch-garch11": _garch,
-        "sblrc-blr": _blr,
-        "diamonds-diamonds": _diamonds,
-        "earnings-logearn_interaction": _earnings,
-        "gp_pois_regr-gp_pois_regr": _gp_counts,
+    "eight_schools-eight_schools_noncentered": _schools,
+    "kidiq-kidscore_momiq": _kidiq,
+    "arK-arK": _autoregression,
+    "garch-garch11": _garch,
+    "sblrc-blr": _blr,
+    "diamonds-diamonds": _diamonds,
+    "earnings-logearn_interaction": _earnings,
+    "gp_pois_regr-gp_pois_regr": _gp_counts,
 }
 
 

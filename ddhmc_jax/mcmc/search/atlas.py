@@ -1,5 +1,6 @@
 """The basins found so far: which one a peak belongs to, and how much mass each holds."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from ddhmc_jax.mcmc.search.fit import ALWAYS_DENSE, MAX_DENSE, Fit, Fitter
 from ddhmc_jax.mcmc.search.landscape import Rows
 
 NEGLIGIBLE = 12.0
+_PATIENCE = 16
 _SHALLOW_VALLEY = 0.5
 # Closer together near the ends, where a narrow peak has its valley.
 _SEGMENT = np.sin(np.linspace(0, np.pi / 2, 16))[:, None] ** 2
@@ -71,12 +73,15 @@ class Atlas:
 
         for basin in self.basins:
             left = claim(basin, left)
+        duds = 0
         for _ in range(self.most_at_once):
             if not len(left) or self.is_hopeless(heights[left[0]]):
                 break
             basin = self._basin_of(peaks.take(left[0]), heights[left[0]])
             basin.hits += hit
-            left = claim(basin, left[1:])
+            # A funnel's neck holds endless worthless peaks, so after a run of them, skip ahead.
+            duds = 0 if basin.log_mass > self.worth else duds + 1
+            left = claim(basin, left[math.ceil(1.4 ** max(duds - _PATIENCE, 0)) :])
 
     def is_hopeless(self, height: float | np.ndarray) -> np.ndarray:
         """Discrete values give countless low peaks, too many to chart just to weigh them."""
@@ -88,6 +93,7 @@ class Atlas:
     def add_fit(self, fit: Fit, peak: Rows, height: float) -> None:
         """Offer another fit to the basin of a peak."""
         basin = self._basin_of(peak, height)
+        basin.hits += 1
         if fit.bound > basin.fit.bound - self.landscape.dim - NEGLIGIBLE:
             fit = self.fitter.refine(fit, self.dense, max(self._fit_worth, basin.fit.bound))
             if fit.bound > basin.fit.bound:
@@ -128,21 +134,30 @@ class Atlas:
 
     def _basin_of(self, peak: Rows, height: float) -> Basin:
         basin = self._connected(peak, self.basins, [basin.peak for basin in self.basins])
+        if basin is not None and height < basin.height + 1:
+            return basin
+        fit = self.fitter.at_peak(peak, 0.01 * self.scale)
+        new = Basin(fit.chart, height, fit)
+        # A diagonal chart understates the mass where coordinates are correlated.
+        if fit.log_mass > self._fit_worth - 5 * self.landscape.dim:
+            fit = self.fitter.refine(fit, self.dense, self._fit_worth)
+        self._adopt(new, fit)
         if basin is None:
-            fit = self.fitter.at_peak(peak, 0.01 * self.scale)
-            basin = Basin(fit.chart, height, fit)
-            # A diagonal chart understates the mass where coordinates are correlated.
-            if fit.log_mass > self._fit_worth - 5 * self.landscape.dim:
-                fit = self.fitter.refine(fit, self.dense, self._fit_worth)
-            self._adopt(basin, fit)
-            self.basins.append(basin)
+            self.basins.append(new)
+            return new
+        # The basin was first charted from an ascent that stopped short.
+        basin.peak, basin.height = new.peak, height
+        if new.fit.bound + new.log_spread > basin.fit.bound + basin.log_spread:
+            basin.fit, basin.laws, basin.log_spread = new.fit, new.laws, new.log_spread
         return basin
 
     def _adopt(self, basin: Basin, fit: Fit) -> None:
         basin.fit, basin.laws = fit, self.discrete.laws_near(fit.chart, fit.d)
         basin.log_spread = -float(self._score(basin, fit.d)[0])
 
-    def _score(self, basin: Basin, d: Int[np.ndarray, " discrete"]) -> tuple[np.ndarray, np.ndarray]:
+    def _score(
+        self, basin: Basin, d: Int[np.ndarray, " discrete"]
+    ) -> tuple[np.ndarray, np.ndarray]:
         return score(self.discrete.groups, basin.laws, d)
 
     def _connected(self, point: Rows, basins: list[Basin], charts: list[Chart]) -> Basin | None:
@@ -156,7 +171,15 @@ class Atlas:
         basin, chart = (items[np.nanargmin(distances)] for items in (basins, charts))
         values, _ = self.landscape(point.x + _SEGMENT * (chart.center - point.x), basin.fit.d)
         rims = np.minimum(np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1])
-        return basin if np.all(values >= rims - _SHALLOW_VALLEY) else None
+        joined = np.all(values >= rims - _SHALLOW_VALLEY) and self._has_same_widths(basin, point.d)
+        return basin if joined else None
+
+    def _has_same_widths(self, basin: Basin, d: Int[np.ndarray, " discrete"]) -> bool:
+        """An indicator can leave a peak in place and still free or pin a coordinate."""
+        if np.array_equal(d, basin.fit.d) or not self.landscape.dim:
+            return True
+        own, other = (self.fitter.judge(basin.peak, v).match.chart.root for v in (basin.fit.d, d))
+        return bool(np.all(np.abs(np.log(own / other)) < np.log(2)))
 
 
 def masses(modes: list[Basin]) -> Float[np.ndarray, " modes"]:

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Float
 from ddhmc_jax.mcmc.control import choose
 from ddhmc_jax.mcmc.search.landscape import Landscape, Rows
 
-_MAX_EVALUATIONS = 300
 _MAX_TRIALS = 16
 _GAIN_TOLERANCE = 1e-5
 _LBFGS = optax.scale_by_lbfgs(memory_size=8)
@@ -32,6 +31,7 @@ def climb(
     scale: Float[np.ndarray, " dim"],
     free: Bool[np.ndarray, "rows dim"] | bool = True,
     on_finish: Callable[[int], object] = lambda count: None,
+    max_evaluations: int = 300,
 ) -> tuple[Float[np.ndarray, "rows dim"], Float[np.ndarray, " rows"]]:
     """Return the x that each start reaches, and the log density there.
 
@@ -83,7 +83,7 @@ def climb(
         slope[moved] = (gradient * direction).sum(1)[moved]
         step[moved], low[moved], high[moved] = 1, 0, np.inf
 
-        stalled = (trials >= _MAX_TRIALS) | (spent >= _MAX_EVALUATIONS) | (fresh & ~moved)
+        stalled = (trials >= _MAX_TRIALS) | (spent >= max_evaluations) | (fresh & ~moved)
         kept = moved | (busy & stalled & rose)
         ends[row[kept]], heights[row[kept]] = trial[kept], value[kept]
         converged = moved & ~(slope > np.where(fresh, 0, _GAIN_TOLERANCE))

@@ -67,7 +67,9 @@ class DiscreteSearch:
         swept = self.sweeps(Rows(x, np.tile(d, (count, 1))), greedy=False, repeats=2)
         return tuple(
             _fitted_law(group, size, swept.d, conditionals, d)
-            for group, size, conditionals in zip(self.groups, self.sizes, swept.conditionals, strict=True)
+            for group, size, conditionals in zip(
+                self.groups, self.sizes, swept.conditionals, strict=True
+            )
         )
 
     @property
@@ -114,7 +116,11 @@ def _broad_law(values: Int[np.ndarray, "rows entries"], size: int | None) -> Law
 
 
 def _fitted_law(
-    group: Group, size: int | None, draws: np.ndarray, conditionals: np.ndarray | None, d: np.ndarray
+    group: Group,
+    size: int | None,
+    draws: np.ndarray,
+    conditionals: np.ndarray | None,
+    d: np.ndarray,
 ) -> Law:
     values, entries = group.read(draws), np.arange(group.members.size)
     if size is None:

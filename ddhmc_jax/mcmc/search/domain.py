@@ -21,10 +21,14 @@ class Domain:
     def __init__(self, layout: Layout, ranges: PyTree) -> None:
         columns = [np.zeros((4, 0), int)]
         for leaf, (shape, values) in enumerate(layout.per_discrete_leaf(ranges)):
-            if values is not None and not (isinstance(values, range) and values.step == 1 and values):
+            if values is not None and not (
+                isinstance(values, range) and values.step == 1 and values
+            ):
                 raise ValueError(f"`ranges` takes a `range` of step 1 or None, not {values!r}.")
             parity = np.indices(shape).sum(0).ravel()
-            tabled = values and (len(values) <= MAX_ENUMERATED or len(values) * parity.size <= _LARGEST_TABLE)
+            tabled = values and (
+                len(values) <= MAX_ENUMERATED or len(values) * parity.size <= _LARGEST_TABLE
+            )
             low, size = (values.start, len(values)) if values and tabled else (0, 0)
             columns.append(np.stack(np.broadcast_arrays(low, size, leaf, parity)))
         self.low, self.sizes, self._leaves, self._diagonals = np.concatenate(columns, axis=1)
@@ -35,7 +39,9 @@ class Domain:
         groups = []
         for size in self.group_sizes:
             members = np.flatnonzero(self.sizes == (size or 0))
-            group = Group(members, self.low[members], np.full(members.size, size or 1.0), None, None)
+            group = Group(
+                members, self.low[members], np.full(members.size, size or 1.0), None, None
+            )
             leaves = np.unique(self._leaves[members], return_inverse=True)[1]
             diagonals = self._diagonals[members]
             # Plates; then chains and grids; then the same for each site apart; then longer links.
@@ -43,7 +49,9 @@ class Domain:
             for colours in (*tries, (leaves + diagonals) % 3):
                 colours = np.unique(colours, return_inverse=True)[1]
                 enumerable = size is not None and size <= MAX_ENUMERATED
-                if (colours.max() + 1) * (1 if enumerable else 5) > members.size or colours.max() > 16:
+                if (colours.max() + 1) * (
+                    1 if enumerable else 5
+                ) > members.size or colours.max() > 16:
                     continue
                 owners = _owners(terms, bases, group, size, colours, rng)
                 if owners is not None:
@@ -83,5 +91,7 @@ def _owners(
         with_bit, without = np.split(np.asarray(changed), 2)
         if np.any(with_bit & without):
             return None
-        owners.append(np.where((with_bit | without).all(0), (with_bit * powers).sum(0), entries.size))
+        owners.append(
+            np.where((with_bit | without).all(0), (with_bit * powers).sum(0), entries.size)
+        )
     return np.stack(owners)

@@ -58,7 +58,9 @@ def find_proposal(
     rng = np.random.default_rng(np.asarray(jax.random.key_data(rng_key)))
     starts = Starts(landscape, sample_start, ranges, rng)
     try:
-        given = [jax.tree.map(lambda a, b: np.broadcast_to(b, np.shape(a)), position, g) for g in guesses]
+        given = [
+            jax.tree.map(lambda a, b: np.broadcast_to(b, np.shape(a)), position, g) for g in guesses
+        ]
     except ValueError as error:
         raise ValueError(f"Each of `guesses` must be shaped like `position`: {error}") from error
     rows = landscape.rows(jax.tree.map(lambda *leaves: np.stack(leaves), position, *given))
@@ -76,7 +78,9 @@ def typical_points(landscape: Landscape, proposal: Proposal, rng: np.random.Gene
     d = np.asarray(proposal.anchors)[rows]
     for radius in (1.0, 0.1, 0.0):
         noise = radius * rng.normal(size=(len(rows), landscape.dim))
-        x = np.stack([proposal.charts.row(row).place(z) for row, z in zip(rows, noise, strict=True)])
+        x = np.stack(
+            [proposal.charts.row(row).place(z) for row, z in zip(rows, noise, strict=True)]
+        )
         values, gradients = landscape(x, d)
         # A draw far down a steep side would cost the chain its first warm-up windows.
         lowest = np.array([values[rows == row].max() for row in rows]) - 10 - landscape.dim

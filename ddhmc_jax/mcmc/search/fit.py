@@ -46,7 +46,10 @@ class Fitter:
     def at_peak(self, peak: Rows, scale: Float[np.ndarray, " dim"]) -> Fit:
         """A diagonal chart from the curvature close to a peak. ``scale`` is a first guess."""
         if not peak.x.size:
-            chart, height = diagonal_chart(peak.x, scale), self.landscape(peak.x[None], peak.d)[0][0]
+            chart, height = (
+                diagonal_chart(peak.x, scale),
+                self.landscape(peak.x[None], peak.d)[0][0],
+            )
             return Fit(chart, peak.d, height, height, Match(chart, np.float64(0), np.float64(0)))
         scale = np.maximum(scale, 1e3 * np.finfo(self.landscape.dtype).eps * np.abs(peak.x))
         for _ in range(8):

@@ -3,6 +3,7 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,9 +12,9 @@ from jax.core import Tracer, eval_jaxpr
 from jaxtyping import PyTree
 
 _KEPT_PROGRAMS = 32
-_compiled: OrderedDict[tuple[bytes, bool, bool], Callable[..., Any]] = OrderedDict()
+_compiled: OrderedDict[tuple[bytes, str], Callable[..., Any]] = OrderedDict()
 
-QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
 
 
 class TracedDataError(TypeError):
@@ -48,7 +49,9 @@ class Program:
         self._code = digest.digest()
         for constant in self._data:
             is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-            digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
         self.fingerprint = digest.digest()
         costs = lowered.cost_analysis() or {}
         self.flops = float(costs.get("flops", 0) + 20 * costs.get("transcendentals", 0))
@@ -60,7 +63,7 @@ class Program:
             with_gradient: Also return the gradient with respect to the first argument.
             quick: Compile fast and run slowly, for a function that is seldom called.
         """
-        call, data = self._call, self._data
+        call = self._call
 
         def one(data: list[Any], first: PyTree, *rest: PyTree) -> PyTree:
             return call(data, (first, *rest))
@@ -69,9 +72,18 @@ class Program:
             function = jax.value_and_grad(one, 1) if with_gradient else one
             return jax.vmap(lambda *row: function(data, *row))(*arguments)
 
-        key = self._code, with_gradient, quick
-        new = jax.jit(many, compiler_options=QUICK_COMPILE if quick else None)
+        return self._shared(f"batched {with_gradient} {quick}", many, quick)
+
+    def single(self) -> Callable[..., PyTree]:
+        call = self._call
+        return self._shared("single", lambda data, *arguments: call(data, arguments), quick=False)
+
+    def _shared(
+        self, form: str, function: Callable[..., PyTree], quick: bool
+    ) -> Callable[..., PyTree]:
+        key = self._code, form
+        new = jax.jit(function, compiler_options=_QUICK_COMPILE if quick else None)
         compiled = _compiled[key] = _compiled.pop(key, new)
         if len(_compiled) > _KEPT_PROGRAMS:
             _compiled.popitem(last=False)
-        return lambda *arguments: compiled(data, *arguments)
+        return partial(compiled, self._data)

@@ -18,7 +18,7 @@ from ddhmc_jax.mcmc.search.table import build_proposal, unseen_mass
 STARTS_PER_GUESS = 8
 _ENOUGH_UNSEEN = 0.002
 _LARGEST_ROUND = 2048
-_MAX_ALTERNATIONS = 25
+_MAX_ALTERNATIONS = 15
 _MAX_SURVEYS = 48
 _SURVEY_DEPTH = 7.0
 _FLOAT32_LIMIT = 1e6
@@ -84,9 +84,12 @@ class _Explorer:
         if self.discrete.groups and rows.size:
             # Labels should follow the start's x; a choice that needs its own x should lead.
             rows.d[::2] = self.discrete.sweeps(rows.take(slice(None, None, 2)), greedy=True).d
-        self.atlas.add_peaks(*self._ascend(rows, self.starts.scale, on_finish=on_finish))
-        if first and self.atlas.basins and self.landscape.dim:
-            self._look_for_mass()
+        peaks, heights = self._ascend(rows, self.starts.scale, on_finish=on_finish)
+        if first and peaks.x.size:
+            self._look_for_mass(peaks.d[np.argsort(-heights)])
+        self.atlas.add_peaks(peaks, heights)
+        if first and self.atlas.basins:
+            self.atlas.consider_dense()
         self._survey()
 
     def _valid_points(self, guesses: Rows) -> Rows:
@@ -107,35 +110,39 @@ class _Explorer:
     ) -> tuple[Rows, np.ndarray]:
         """Climb in x and in d by turns, until neither moves."""
         free = np.broadcast_to(free, rows.x.shape)
-        x, heights = climb(self.landscape, rows, scale, free, on_finish)
-        peaks, moving = Rows(x, rows.d.copy()), np.flatnonzero(np.isfinite(heights))
-        for _ in range(_MAX_ALTERNATIONS if self.discrete.groups else 0):
+        peaks, moving = Rows(rows.x.copy(), rows.d.copy()), np.arange(rows.size)
+        # While d still changes, a few steps in x are enough.
+        for turn in range(_MAX_ALTERNATIONS if self.discrete.groups else 0):
             if not len(moving):
                 break
+            brief = {"free": free[moving], "max_evaluations": 15 if turn else 60}
+            peaks.x[moving], _ = climb(self.landscape, peaks.take(moving), scale, **brief)
             d = self.discrete.sweeps(peaks.take(moving), greedy=True).d
             changed = np.any(d != peaks.d[moving], axis=1)
             peaks.d[moving], moving = d, moving[changed]
-            x[moving], heights[moving] = climb(self.landscape, peaks.take(moving), scale, free[moving])
-        return peaks, heights
+        x, heights = climb(self.landscape, peaks, scale, free, on_finish)
+        return Rows(x, peaks.d), heights
 
-    def _look_for_mass(self) -> None:
+    def _look_for_mass(self, best_d: np.ndarray) -> None:
         """Add the fits that begin away from the peaks, in case those lie far from the mass."""
         atlas, x = self.atlas, self.starts.screened(min(8, self.landscape.width // 2)).x
         if len(x):
-            best = sorted(atlas.basins, key=lambda basin: -basin.log_mass)
-            d = np.stack([best[index % len(best)].fit.d for index in range(len(x))])
+            d = best_d[np.arange(len(x)) % len(best_d)]
             fits = atlas.fitter.drift(Rows(x, d), 0.1 * np.minimum(self.starts.scale, 1))
             centers = Rows(np.stack([fit.chart.center for fit in fits]), d)
             x, heights = climb(self.landscape, centers, 1e-2 * self.starts.scale)
             for index in np.argsort([-fit.bound for fit in fits]):
                 if np.isfinite(heights[index]):
                     atlas.add_fit(fits[index], Rows(x[index], d[index]), heights[index])
-        atlas.consider_dense()
 
     def _survey(self) -> None:
         """From each heavy basin, heaviest first, change one discrete entry and climb again."""
         atlas, discrete = self.atlas, self.discrete
-        most = int(np.clip(min(1e9 / self.landscape.cost, 1e7 / (1 + self.landscape.origin.d.size)), 64, None))
+        most = int(
+            np.clip(
+                min(1e9 / self.landscape.cost, 1e7 / (1 + self.landscape.origin.d.size)), 64, None
+            )
+        )
         while discrete.groups and atlas.basins and self.surveys < _MAX_SURVEYS:
             heaviest = max(basin.log_mass for basin in atlas.basins)
             waiting = [b for b in atlas.basins if b.surveyed is None]
@@ -152,7 +159,9 @@ class _Explorer:
                 x, heights = climb(self.landscape, rows, self.starts.scale)
                 # Labels may have to follow the change before it pays, so the best few go on too.
                 hopeful = ~atlas.is_hopeless(heights) | (np.argsort(np.argsort(-heights)) < 8)
-                atlas.add_peaks(*self._ascend(Rows(x, d).take(hopeful), self.starts.scale), hit=False)
+                atlas.add_peaks(
+                    *self._ascend(Rows(x, d).take(hopeful), self.starts.scale), hit=False
+                )
 
 
 def _goes_on(landscape: Landscape, modes: list[Basin], done: int) -> bool:

@@ -10,7 +10,14 @@ from scipy.special import log_softmax
 from ddhmc_jax.mcmc.chart import Chart, as_kind, diagonal_chart
 from ddhmc_jax.mcmc.control import Tree
 from ddhmc_jax.mcmc.laws import CountLaw
-from ddhmc_jax.mcmc.proposal import BROAD, Proposal, SearchRecord, Tuning, floored_log_weights, tuning_for
+from ddhmc_jax.mcmc.proposal import (
+    BROAD,
+    Proposal,
+    SearchRecord,
+    Tuning,
+    floored_log_weights,
+    tuning_for,
+)
 from ddhmc_jax.mcmc.search.atlas import Basin, masses
 from ddhmc_jax.mcmc.search.discrete import DiscreteSearch, as_device_types
 from ddhmc_jax.mcmc.search.starts import Starts
@@ -31,7 +38,9 @@ def unseen_mass(modes: list[Basin]) -> float:
     return float(masses(modes) @ (by_luck * np.exp([-max(mode.hits, 1) for mode in modes])))
 
 
-def build_proposal(modes: list[Basin], starts: Starts, discrete: DiscreteSearch, num_starts: int) -> Proposal:
+def build_proposal(
+    modes: list[Basin], starts: Starts, discrete: DiscreteSearch, num_starts: int
+) -> Proposal:
     dense = any(mode.fit.chart.is_dense for mode in modes)
     dim, dtype, mass = starts.landscape.dim, starts.landscape.dtype, masses(modes)
     row_entries = dim ** (1 + dense) + sum(a.size for a in jax.tree.leaves(discrete.broad_laws))
