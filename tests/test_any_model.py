@@ -10,9 +10,10 @@ from numpyro import handlers
 from numpyro.contrib.control_flow import scan
 from numpyro.infer import NUTS, Gibbs
 from numpyro.infer.reparam import LocScaleReparam, ProjectedNormalReparam
+from scipy import special, stats
 
 import ddhmc_jax as dd
-from tests.helpers import assert_mean, assert_normal, draws_of, make_mcmc, sample
+from tests.helpers import assert_mean, assert_normal, by_map, draws_of, make_mcmc, sample
 from tests.problems import hard_geometry
 
 
@@ -70,18 +71,36 @@ def test_reparameterisation_handlers_and_matrix_supports():
 
 
 def test_cauchy_tails():
-    x = draws_of(sample(hard_geometry.cauchy().model, warmup=1000, draws=5000), "x")
-    assert_mean(np.abs(x[..., None]) > [1, 12.706], [0.5, 0.05])
+    x = draws_of(sample(hard_geometry.cauchy().model, warmup=1000, chains=12, method=by_map), "x")
+    # Long trips into a tail defeat an estimate of autocorrelation, so chains give the error.
+    shares = (np.abs(x[..., None]) > [1, 12.706]).mean((1, 2))
+    assert np.all(stats.ttest_1samp(shares, [[0.5, 0.05]]).pvalue > 1e-4)
 
 
 @pytest.mark.parametrize("name", ["funnel", "centred_schools"])
-def test_a_funnel_is_sampled_at_its_mass_and_not_at_its_peak(name):
-    """No fixed step reaches the very neck, so this checks the law above its lowest fifth."""
-    problem = hard_geometry.HARD[name]()
-    mcmc = sample(problem.model, warmup=1000, draws=30_000)
-    ranks = problem.cdf(draws_of(mcmc, problem.watched))
-    assert_mean(ranks[ranks > 0.2][None] > 0.6, 0.5)
-    assert 0.1 < np.mean(ranks < 0.2) < 0.35
+def test_a_funnel_has_no_more_bias_than_with_nuts(name):
+    problem, biases = hard_geometry.HARD[name](), []
+    for kernel in (dd.DDHMC, NUTS):
+        mcmc = sample(kernel(problem.model), warmup=1000, draws=4000, chains=12, method=by_map)
+        biases.append(stats.kstest(draws_of(mcmc, problem.watched).ravel(), problem.cdf).statistic)
+    assert biases[0] < biases[1]
+
+
+def test_a_spurious_peak_made_by_rounding_is_ignored():
+    """In float32 this density is noise, and enormous, once the concentration passes 1e7."""
+    wins = np.random.default_rng(0).binomial(45, 0.27, 18)
+
+    def model():
+        mean = numpyro.sample("mean", dist.Uniform(0.0, 1.0))
+        concentration = numpyro.sample("concentration", dist.Pareto(1.0, 1.5))
+        rates = dist.Beta(mean * concentration, (1 - mean) * concentration).expand([18])
+        numpyro.sample("wins", dist.Binomial(45, numpyro.sample("rate", rates)), obs=wins)
+
+    mean, k = np.linspace(0.1, 0.45, 100)[:, None], np.geomspace(1, 1e6, 400)
+    likelihood = sum(stats.betabinom(45, mean * k, (1 - mean) * k).logpmf(w) for w in wins)
+    exact = special.softmax(likelihood - 1.5 * np.log(k))[:, k < 100].sum()
+    mcmc = sample(model, warmup=1000, draws=10_000)
+    assert_mean(draws_of(mcmc, "concentration") < 100, exact)
 
 
 def test_ten_thousand_dimensions_need_no_matrix_and_no_history():

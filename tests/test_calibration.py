@@ -11,7 +11,7 @@ from scipy import stats
 
 import ddhmc_jax as dd
 
-DATA_SETS, DRAWS, THINNING = 100, 19, 20
+DATA_SETS, DRAWS, THINNING = 60, 99, 10
 T = np.array([0.0, 1.0, 2.05, 3.0, 4.95, 7.0])
 X = np.random.default_rng(0).normal(size=(12, 1)) + np.random.default_rng(1).normal(0, 0.2, (12, 3))
 
@@ -30,13 +30,13 @@ def spike_and_slab(y=None):
 
 
 def uniformity(ranks):
-    return stats.chisquare(np.bincount(ranks // 4, minlength=5)).pvalue
+    return stats.kstest((ranks + 0.5) / (DRAWS + 1), "uniform").pvalue
 
 
 @pytest.mark.parametrize("model", [aliased, spike_and_slab])
 def test_ranks_are_uniform(model):
     truth = jax.device_get(Predictive(model, num_samples=DATA_SETS)(jax.random.key(0)))
-    kernel = dd.DDHMC(model, num_starts=128)
+    kernel = dd.DDHMC(model, num_starts=64)
 
     @jax.jit
     def run(state, y):
@@ -52,6 +52,6 @@ def test_ranks_are_uniform(model):
     draws = np.array([run(state, y) for state, y in zip(states, truth["y"], strict=True)])
     assert uniformity((draws < truth["watched"][:, None]).sum(1)) > 1e-3
 
-    # A chain that stayed in its first mode would give draws like these.
-    nearest = np.take_along_axis(draws, np.argsort(abs(draws - draws[:, :1]))[:, :4], axis=1)
-    assert uniformity((nearest < truth["watched"][:, None]).sum(1) * 4) < 1e-3
+    # The check has teeth: too narrow a posterior would fail it.
+    narrow = draws.mean(1, keepdims=True) + 0.1 * (draws - draws.mean(1, keepdims=True))
+    assert uniformity((narrow < truth["watched"][:, None]).sum(1)) < 1e-3

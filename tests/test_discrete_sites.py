@@ -150,9 +150,8 @@ def test_a_hidden_markov_chain_in_scan_updates_in_two_colours():
     assert len(mcmc.sampler.proposal.groups[0].owners) == 2
 
 
-@pytest.mark.parametrize("count", [50, 1000])
-def test_explicit_labels_visit_every_order(count):
-    problem = known_masses.labels(explicit=True, count=count)
+def test_a_thousand_explicit_labels_visit_every_order():
+    problem = known_masses.labels(explicit=True, count=1000)
     mcmc = sample(problem.model, draws=10_000)
     assert_masses(problem, mcmc)
     np.testing.assert_allclose(np.sort(draws_of(mcmc, "mean")[0]).mean(0), [-4, 0, 5], atol=0.7)

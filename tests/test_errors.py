@@ -45,6 +45,14 @@ def subsampled(y):
         numpyro.sample("y", dist.Normal(x), obs=jnp.asarray(y)[rows])
 
 
+def unbounded(y):
+    numpyro.sample("level", dist.ImproperUniform(dist.constraints.positive, (), ()))
+
+
+def fixed_sum(y):
+    numpyro.sample("counts", dist.Multinomial(5, jnp.full(2, 0.5)))
+
+
 def all_observed(y):
     numpyro.sample("y", dist.Normal(), obs=y)
 
@@ -68,6 +76,8 @@ def test_no_density_names_the_site(model, named, method):
         (delta, "'fixed'.*deterministic"),
         (on_sphere, "'direction'.*Reparam"),
         (subsampled, "'rows'.*subsample_size"),
+        (unbounded, "improper.*'level'"),
+        (fixed_sum, "'counts'.*Categorical"),
         (all_observed, "no latent site"),
     ],
 )

@@ -9,12 +9,8 @@ from scipy import stats
 
 import ddhmc_jax as dd
 from ddhmc_jax.mcmc.bridge import bridge
-from tests.helpers import TOLERANCE, make_mcmc, sample
+from tests.helpers import TOLERANCE, by_map, make_mcmc, sample
 from tests.problems.known_evidence import EVIDENCES
-
-
-def by_map(function):
-    return lambda chains: jax.lax.map(function, chains)
 
 
 def independent_estimates(model, count, draws=2000):

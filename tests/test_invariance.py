@@ -178,4 +178,4 @@ def nuts_and_sweep_share_one_test(_):
     ],
 )
 def test_a_wrong_variant_is_caught(mistake, discrete, monkeypatch):
-    assert drift(discrete, steps=20, **(mistake(monkeypatch) or {}))[0] < 1e-6
+    assert drift(discrete, steps=40, **(mistake(monkeypatch) or {}))[0] < 1e-6

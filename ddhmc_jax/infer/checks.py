@@ -97,4 +97,26 @@ def explain_no_density(model: BoundModel, template: Values) -> str:
             f"The gradient of site {names} is not finite wherever it was tried. Look for NaN "
             "behind a mask or `where`, and for `sqrt`, `log` or a norm at zero."
         )
-    return "No Gaussian fits any point that the search reached. Pass a typical draw as `guesses=`."
+    suspects = improper_sites(model) or list(template)
+    return (
+        "The density kept rising wherever the search went, so the posterior may be improper. "
+        f"Check the priors of {suspects}, or pass a typical draw as `guesses=`."
+    )
+
+
+def improper_sites(model: BoundModel) -> list[str]:
+    """The latent sites whose priors are flat, or masked in any part."""
+    names = []
+
+    def inspect(site: Site) -> None:
+        if is_latent(site) and any(map(_is_flat, unwrapped(site["fn"]))):
+            names.append(site["name"])
+
+    model.latents(inspect)
+    return sorted(set(names))
+
+
+def _is_flat(layer: dist.Distribution) -> bool:
+    if isinstance(layer, dist.MaskedDistribution):
+        return isinstance(layer._mask, jax.core.Tracer) or not np.all(np.asarray(layer._mask))
+    return isinstance(layer, dist.ImproperUniform)

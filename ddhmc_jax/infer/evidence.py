@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 from jaxtyping import Array, Float
-from numpyro import distributions as dist
 from numpyro.infer import MCMC
 
-from ddhmc_jax.infer.model import Site, Values, is_latent, unwrapped
+from ddhmc_jax.infer.checks import improper_sites
+from ddhmc_jax.infer.model import Values
 from ddhmc_jax.infer.run import finished_run
 from ddhmc_jax.mcmc.bridge import Evidence, bridge, mixture_draw, mixture_noise
 from ddhmc_jax.mcmc.layout import Layout
@@ -39,7 +39,12 @@ def log_evidence(mcmc: MCMC, *, seed: int = 0) -> Evidence:
         Meng and Wong (1996), Simulating ratios of normalizing constants via a simple identity.
     """
     run = finished_run(mcmc)
-    template = run.model.latents(_check_proper).template
+    if improper := improper_sites(run.model):
+        raise ValueError(
+            f"The sites {improper} have improper or masked priors, so the evidence is not "
+            "defined. Give each a proper prior."
+        )
+    template = run.position
     samples = mcmc.get_samples(group_by_chain=True)
     if dropped := sorted(template.keys() - samples.keys()):
         raise ValueError(f"The evidence needs the draws of {dropped}. Run again and keep them.")
@@ -64,19 +69,3 @@ def log_evidence(mcmc: MCMC, *, seed: int = 0) -> Evidence:
         compiled = compiled or Program(log_ratios, *arguments).single()
         ratios.append(compiled(*arguments))
     return bridge(*np.moveaxis(np.asarray(ratios, float), -1, 0))
-
-
-def _check_proper(site: Site) -> None:
-    if not is_latent(site):
-        return
-    for layer in unwrapped(site["fn"]):
-        masked = isinstance(layer, dist.MaskedDistribution) and not _hides_nothing(layer._mask)
-        if masked or isinstance(layer, dist.ImproperUniform):
-            raise ValueError(
-                f"Site '{site['name']}' has an improper or masked prior, so the evidence is not "
-                "defined. Give it a proper prior."
-            )
-
-
-def _hides_nothing(mask: object) -> bool:
-    return not isinstance(mask, jax.core.Tracer) and bool(np.all(np.asarray(mask)))

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
-from ddhmc_jax.mcmc.chart import Chart
+from ddhmc_jax.mcmc.chart import Chart, diagonal_chart
 from ddhmc_jax.mcmc.control import choose, put_row, run_if, take_row
 from ddhmc_jax.mcmc.layout import Point
 from ddhmc_jax.mcmc.matching import Moments, match_gaussian
@@ -16,6 +16,7 @@ from ddhmc_jax.mcmc.transition import DDHMCInfo
 TARGET_ACCEPTANCE = 0.88
 _MAX_DENSE_MOMENTS = 100
 _SHORTEST_WINDOW = 10
+_TRUSTED_WINDOW = 40
 _REFIT_SHARE = 0.85
 _SMALLEST_SPLIT_STEP = 0.15
 _STEP_RANGE = (1e-8, 2.0)
@@ -65,13 +66,16 @@ def adapt(
 
     # Robbins-Monro starts from the search's step, which suits a mode that is seldom visited.
     gain = 2 * (moments.count + 3) ** -0.65
-    step_size = tuning.step_size * jnp.exp(gain * (info.acceptance_rate - target_acceptance))
+    # A NUTS move that fails outright marks a stiff spot where a chain can stick, so it counts more.
+    loss = 1 - info.acceptance_rate
+    loss *= 1 + 4 * tuning.uses_nuts * loss**2
+    step_size = tuning.step_size * jnp.exp((gain * (1 - target_acceptance - loss)).clip(-1))
     tuning = tuning._replace(step_size=jnp.clip(step_size, *_STEP_RANGE))
 
     last_refit = jnp.asarray(_REFIT_SHARE * num_steps).astype(jnp.int32)
     due = _ends_window(visits, last_refit) & (step < last_refit)
     # The broad candidate stays broad unless the modes have missed much of the mass.
-    due &= (candidate != BROAD) | (4 * visits > step)
+    due &= (candidate != BROAD) | (2 * visits > step)
     chart, tuning, moments = run_if(due, _refit, (chart, tuning, moments))
     tuning = tuning._replace(uses_nuts=tuning.uses_nuts | (candidate == BROAD))
 
@@ -119,11 +123,16 @@ def _refit(row: tuple[Chart, Tuning, Moments]) -> tuple[Chart, Tuning, Moments]:
     chart, tuning, moments = row
     with jax.default_matmul_precision("highest"):
         match = match_gaussian(moments, ridge=2 / moments.count + 1e-3)
-        refitted = chart.compose(match.chart)
-    retuned = tuning_for(match, tuning.step_size)
-    retuned = retuned._replace(
-        uses_nuts=retuned.uses_nuts | (tuning.step_size < _SMALLEST_SPLIT_STEP)
-    )
+        retuned = tuning_for(match, tuning.step_size)
+        # Split moves can miss the trouble that NUTS found, so a long window's choice stands.
+        stays = tuning.uses_nuts & (moments.count > _TRUSTED_WINDOW)
+        uses_nuts = retuned.uses_nuts | stays | (tuning.step_size < _SMALLEST_SPLIT_STEP)
+        # Far from a Gaussian, gradients understate the distance that NUTS has to cover.
+        widths = jnp.where(uses_nuts, jnp.sqrt(jnp.maximum(match.variances, 1)), 1)
+        center = jnp.where(uses_nuts, moments.point_mean, match.chart.center)
+        change = match.chart._replace(center=center).compose(diagonal_chart(0 * widths, widths))
+        refitted = chart.compose(change)
+    retuned = retuned._replace(uses_nuts=uses_nuts)
     usable = jnp.isfinite(refitted.center.sum() + refitted.log_det + match.misfit)
     chart, tuning = choose(usable, (refitted, retuned), (chart, tuning))
     return chart, tuning, jax.tree.map(jnp.zeros_like, moments)

@@ -14,6 +14,7 @@ ALWAYS_DENSE = 100
 MAX_DENSE = 512
 _MAX_REFINEMENTS = 20
 _DRIFT_STEPS = 200
+_NOISE_LIMIT = 1.0
 
 
 class Fit(NamedTuple):
@@ -39,6 +40,7 @@ class Fitter:
         self.landscape, self.rng = landscape, rng
         self.few_probes = _probes(rng, max(landscape.width // 2, 8), landscape.dim)
         self.dense_probes = None
+        self.saw_noise = False
         if 0 < landscape.dim <= MAX_DENSE:
             pairs = np.clip(2e7 / landscape.cost, landscape.dim + 8, 16 * landscape.dim)
             self.dense_probes = _probes(rng, max(int(pairs), landscape.width // 2), landscape.dim)
@@ -83,14 +85,39 @@ class Fitter:
         z = radius * probes
         values, gradients = self.landscape(chart.place(z), d)
         valid = np.isfinite(values)
-        if valid.sum() < max(len(z) // 4, 2):
+        weightiest = z[np.argsort(-values - (z**2).sum(1) / 2)[:8]]
+        too_few = valid.sum() < max(len(z) // 4, 2)
+        if too_few or (radius == 1 and self._is_noise(chart, d, weightiest)):
             shrunk = diagonal_chart(np.zeros(z.shape[1]), np.full(z.shape[1], 0.1))
             return Fit(chart, d, -np.inf, -np.inf, Match(shrunk, np.float64(1e6), np.float64(1e6)))
         z, gradients = z[valid], chart.whiten_gradient(gradients[valid])
         log_ratios = values[valid] + ((z**2).sum(1) + z.shape[1] * np.log(2 * np.pi)) / 2
+        # One probe that strays into rounding noise must not decide the weight.
+        median, high = np.quantile(log_ratios, [0.5, 0.9])
+        log_ratios = np.minimum(log_ratios, high + 3 * (1 + high - median))
         log_ratios += chart.log_det + np.log(valid.mean())
         match = match_gaussian(_moments(z, gradients.clip(-1e6, 1e6), chart.is_dense), ridge=1e-9)
         return Fit(chart, d, log_ratios.mean(), float(logsumexp(log_ratios, b=1 / len(z))), match)
+
+    def _is_noise(
+        self, chart: Chart, d: Int[np.ndarray, " discrete"], z: Float[np.ndarray, "8 dim"]
+    ) -> bool:
+        """Whether rounding swamps the density here, so that values do not follow gradients.
+
+        At extreme parameters, cancellation gives many models a spurious, enormous density. An
+        optimiser finds such places, though no local sampler would reach them.
+        """
+        dtype = self.landscape.dtype
+        x = chart.place(z).astype(dtype)
+        nudged = (chart.place(z + 0.01 * self.few_probes[:8]) + 4 * np.spacing(x)).astype(dtype)
+        values, gradients = self.landscape(np.concatenate([x, nudged]), d)
+        before, after = values.reshape(2, -1)
+        predicted = np.sum((gradients[:8] + gradients[8:]) / 2 * (nudged - x), axis=1)
+        allowed = _NOISE_LIMIT + 0.1 * np.abs(predicted) + 16 * np.finfo(dtype).eps * np.abs(before)
+        follows = np.sum(np.abs(after - before - predicted) < allowed)
+        strays = np.sum(np.isfinite(before) | np.isfinite(after)) - follows
+        self.saw_noise |= bool(strays > follows / 2)
+        return bool(strays >= follows / 2)
 
     def drift(self, rows: Rows, scale: Float[np.ndarray, " dim"]) -> list[Fit]:
         """Let small Gaussians drift from the starts to the mass, by noisy natural gradients.
@@ -112,8 +139,9 @@ class Fitter:
             valid = np.isfinite(values).reshape(-1, len(starts), 1).all(0)
             force = ((ahead + behind).mean(0) / 2).clip(-3, 3)
             curvature = ((ahead - behind) ** 2).mean(0) / 4
+            growth = np.where(curvature > 0, (1 - curvature).clip(-4), 0)
             cooling = min(1.0, 3 * (1 - step / _DRIFT_STEPS))
-            scales *= np.exp(0.1 * cooling * np.where(valid, (1 - curvature).clip(-4), -2))
+            scales *= np.exp(0.1 * cooling * np.where(valid, growth, -2))
             overshot = (force * previous).sum(1) < -0.5 * (force**2).sum(1)
             rate = (rate * np.where(overshot[:, None], 0.6, 1.1)).clip(1e-3, 0.3)
             velocity = np.where(valid, 0.85 * velocity + cooling * rate * force, -0.5 * velocity)

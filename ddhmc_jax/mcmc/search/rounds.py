@@ -52,10 +52,10 @@ def search(
             bar.set_postfix(modes=len(modes))
             more = num_starts - done if num_starts else done * _goes_on(landscape, modes, done)
             size = min(more, _LARGEST_ROUND)
+        _check_precision(landscape, modes, explorer.atlas.fitter.saw_noise)
         if not modes:
             raise _nothing_finite()
-        _check_precision(landscape, modes[0])
-        return build_proposal(modes, starts, explorer.discrete, done)
+        return build_proposal(modes, explorer.discrete, done)
 
 
 def check_num_starts(num_starts: int | None) -> None:
@@ -167,7 +167,7 @@ class _Explorer:
 def _goes_on(landscape: Landscape, modes: list[Basin], done: int) -> bool:
     """Whether to double the starts. Each sign of missing modes raises the budget."""
     if not modes:
-        most_starts, budget = 4096, 1e9
+        most_starts, budget = 1024, 4e8
     elif unseen_mass(modes) > _ENOUGH_UNSEEN:
         most_starts, budget = 16384, 2e10
     elif len(modes) > 1:
@@ -184,11 +184,15 @@ def _nothing_finite() -> NoFiniteDensityError:
     )
 
 
-def _check_precision(landscape: Landscape, mode: Basin) -> None:
-    height = landscape(np.asarray(mode.fit.chart.center)[None], mode.fit.d)[0][0]
-    if landscape.dtype != np.float64 and _FLOAT32_LIMIT < abs(height) < np.inf:
+def _check_precision(landscape: Landscape, modes: list[Basin], saw_noise: bool) -> None:
+    if landscape.dtype == np.float64:
+        return
+    heights = (landscape(np.asarray(m.fit.chart.center)[None], m.fit.d)[0][0] for m in modes[:1])
+    if any(_FLOAT32_LIMIT < abs(height) < np.inf for height in heights) or (
+        saw_noise and not modes
+    ):
         raise ValueError(
-            f"The log density is about {height:.3g} at the mode. Past {_FLOAT32_LIMIT:.0e}, "
-            "float32 rounds it so coarsely that the draws would be biased. Call "
-            "`numpyro.enable_x64()` or `jax.config.update('jax_enable_x64', True)` first."
+            f"Near the mode, the log density or a term of it passes {_FLOAT32_LIMIT:.0e}. Float32 "
+            "rounds it so coarsely that the draws would be biased. Call `numpyro.enable_x64()` or "
+            "`jax.config.update('jax_enable_x64', True)` first."
         )

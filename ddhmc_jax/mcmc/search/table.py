@@ -20,7 +20,6 @@ from ddhmc_jax.mcmc.proposal import (
 )
 from ddhmc_jax.mcmc.search.atlas import Basin, masses
 from ddhmc_jax.mcmc.search.discrete import DiscreteSearch, as_device_types
-from ddhmc_jax.mcmc.search.starts import Starts
 
 _MAX_ROWS = 128
 _MAX_ENTRIES = 2**22
@@ -38,11 +37,9 @@ def unseen_mass(modes: list[Basin]) -> float:
     return float(masses(modes) @ (by_luck * np.exp([-max(mode.hits, 1) for mode in modes])))
 
 
-def build_proposal(
-    modes: list[Basin], starts: Starts, discrete: DiscreteSearch, num_starts: int
-) -> Proposal:
+def build_proposal(modes: list[Basin], discrete: DiscreteSearch, num_starts: int) -> Proposal:
     dense = any(mode.fit.chart.is_dense for mode in modes)
-    dim, dtype, mass = starts.landscape.dim, starts.landscape.dtype, masses(modes)
+    dim, dtype, mass = discrete.landscape.dim, discrete.landscape.dtype, masses(modes)
     row_entries = dim ** (1 + dense) + sum(a.size for a in jax.tree.leaves(discrete.broad_laws))
     most = int(np.clip(_MAX_ENTRIES // row_entries, 4, _MAX_ROWS))
     # A power of two, so that similar data sets share a compiled program.
@@ -54,7 +51,7 @@ def build_proposal(
     # The broad candidate serves unforeseen discrete values too, which can be far stiffer.
     broad_step = min(tunings[0].step_size, 0.6) / (8 if discrete.groups else 2)
     broad_tuning = Tuning(broad_step, np.float64(0), np.True_, np.True_)
-    broad = _broad_chart([mode.fit.chart for mode in kept], mass, starts)
+    broad = _broad_chart([mode.fit.chart for mode in kept], mass)
     laws = _stack([discrete.broad_laws, *(mode.laws for mode in kept)])
     groups = tuple(
         group._replace(reach=2 + 8 * law.scale[1:].max(0)) if isinstance(law, CountLaw) else group
@@ -96,12 +93,12 @@ def _first_tuning(mode: Basin) -> Tuning:
     return tuning_for(match, np.clip(1 / np.sqrt(match.misfit + 1e-9), 0.2, 2.0))
 
 
-def _broad_chart(charts: list[Chart], mass: Float[np.ndarray, " modes"], starts: Starts) -> Chart:
-    """Wide enough for the starts and for every mode."""
+def _broad_chart(charts: list[Chart], mass: Float[np.ndarray, " modes"]) -> Chart:
+    """Wide enough for every mode. As wide as a vague prior, it would jump into overflow."""
     centers = np.stack([chart.center for chart in charts])
     widths = np.stack([as_kind(chart, dense=False).root for chart in charts])
     center = np.average(centers, axis=0, weights=mass[: len(charts)])
-    scale = np.maximum(starts.scale, (np.abs(centers - center) + 2 * widths).max(0))
+    scale = (np.abs(centers - center) + 4 * widths).max(0)
     return diagonal_chart(center, scale)
 
 

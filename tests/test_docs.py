@@ -1,0 +1,100 @@
+"""The code in the docs, the docstrings and the examples runs, and imports follow the layout."""
+
+import ast
+import doctest
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import ddhmc_jax as dd
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
+PAGES = [
+    p
+    for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if BLOCK.search(p.read_text("utf-8"))
+]
+MAY_IMPORT = {"infer": {"infer", "mcmc"}, "mcmc": {"mcmc"}}
+
+
+@pytest.fixture
+def run_example(monkeypatch, tmp_path, capsys):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        names = runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return names, capsys.readouterr().out
+
+    yield run
+    jax.config.update("jax_enable_x64", False)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pages(page):
+    """A page's blocks share their names, and assert what the text claims."""
+    exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {})
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in dd.__all__ if ">>>" in getattr(dd, name).__doc__]
+)
+def test_docstrings(name):
+    example = doctest.DocTestParser().get_doctest(getattr(dd, name).__doc__, {}, name, None, 0)
+    assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_quickstart(run_example, tmp_path):
+    masses = run_example("quickstart.py")[0]["masses"]
+    assert np.abs(masses["DDHMC"] - masses["exact"]).sum() / 2 < 0.03
+    assert (tmp_path / "quickstart.png").exists()
+
+
+def test_variable_selection(run_example):
+    used = run_example("variable_selection.py")[0]["used"]
+    assert np.all(used[:, 0] | used[:, 1])
+    assert 0.1 < used[:, 1].mean() < 0.9
+
+
+def test_mixture_evidence(run_example):
+    evidence = run_example("mixture_evidence.py")[0]["evidence"]
+    assert evidence[3].value > evidence[2].value + 10
+
+
+def test_radial_velocity(run_example, tmp_path):
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.uniform(0, 200, 40))
+    rows = np.stack([t, rng.normal(10 * np.sin(2 * np.pi * t / 17.0), 1), np.ones(40)], axis=1)
+    lines = (";".join(map(str, row)).replace(".", ",") for row in rows)
+    (tmp_path / "star.csv").write_text("A star\n\nTime;RV;Err\n" + "\n".join(lines))
+    printed = run_example("radial_velocity.py", "star.csv")[1]
+    assert float(re.search(r"^period +(\S+)", printed, re.MULTILINE)[1]) == pytest.approx(
+        17, abs=0.1
+    )
+
+
+def test_imports_point_down_the_layout():
+    for path in ROOT.glob("ddhmc_jax/*/**/*.py"):
+        folder = path.relative_to(ROOT).parts[1]
+        nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+        for module in (node.module for node in nodes if isinstance(node, ast.ImportFrom)):
+            package, _, rest = module.partition(".")
+            assert package != "ddhmc_jax" or rest.split(".")[0] in MAY_IMPORT[folder], path
+            assert package != "numpyro" or folder == "infer", path
+
+
+def test_importing_changes_no_setting():
+    code = (
+        "import jax, numpyro, blackjax, warnings;"
+        "before = dict(jax.config.values), list(warnings.filters);"
+        "import ddhmc_jax;"
+        "assert before == (jax.config.values, warnings.filters);"
+        "jax.config.update('jax_num_cpu_devices', 3)"  # Refused once a backend has started.
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
