@@ -47,7 +47,7 @@ def test_improper_priors_are_refused(prior):
     def model():
         numpyro.sample("y", dist.Normal(numpyro.sample("level", prior)), obs=0.0)
 
-    with pytest.raises(ValueError, match="'level'.*proper prior"):
+    with pytest.raises(ValueError, match=r"'level'.*proper prior"):
         dd.log_evidence(sample(model, warmup=10, draws=10))
 
 

@@ -65,6 +65,7 @@ def _filled(guess: Mapping[str, Any], shapes: dict[str, jax.ShapeDtypeStruct]) -
             np.copyto(values[name], np.asarray(value), casting="same_kind")
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"A guess for site '{name}' must be {shapes[name].dtype} values of shape {shapes[name].shape}: {error}"
+                f"A guess for site '{name}' must be {shapes[name].dtype} values of shape "
+                f"{shapes[name].shape}: {error}"
             ) from None
     return values

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 # The search uses these on NumPy arrays, and the kernel on JAX arrays.
 AnyArray = Any
@@ -15,10 +15,10 @@ class Chart(NamedTuple):
     The methods take one point or a stack of points. Stacked charts are used row by row.
     """
 
-    center: Float[Array, "*table dim"]
-    root: Float[Array, "*table dim dim"] | Float[Array, "*table dim"]
-    inverse_root: Float[Array, "*table dim dim"] | Float[Array, "*table dim"]
-    log_det: Float[Array, "*table"]
+    center: Float[AnyArray, "*table dim"]
+    root: Float[AnyArray, "*table dim dim"] | Float[AnyArray, "*table dim"]
+    inverse_root: Float[AnyArray, "*table dim dim"] | Float[AnyArray, "*table dim"]
+    log_det: Float[AnyArray, "*table"]
 
     @property
     def is_dense(self) -> bool:

@@ -15,7 +15,7 @@ RARE = 0.01
 class TableLaw(NamedTuple):
     """A probability for each value of each entry. Values count from the lowest."""
 
-    log_probs: Float[Array, "*table entries values"]
+    log_probs: Float[AnyArray, "*table entries values"]
 
     def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*table entries"]:
         xp = self.log_probs.__array_namespace__()
@@ -34,8 +34,8 @@ class TableLaw(NamedTuple):
 class CountLaw(NamedTuple):
     """A rounded logistic distribution on all the integers, for entries with no usable range."""
 
-    center: Float[Array, "*table entries"]
-    scale: Float[Array, "*table entries"]
+    center: Float[AnyArray, "*table entries"]
+    scale: Float[AnyArray, "*table entries"]
 
     def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*table entries"]:
         xp = self.center.__array_namespace__()
@@ -67,11 +67,11 @@ class Group(NamedTuple):
             Both are None where entries must update one at a time.
     """
 
-    members: Int[Array, " entries"]
-    low: Int[Array, " entries"]
-    reach: Float[Array, " entries"]
-    colours: Int[Array, " entries"] | None
-    owners: Int[Array, "colours terms"] | None
+    members: Int[AnyArray, " entries"]
+    low: Int[AnyArray, " entries"]
+    reach: Float[AnyArray, " entries"]
+    colours: Int[AnyArray, " entries"] | None
+    owners: Int[AnyArray, "colours terms"] | None
 
     def read(self, d: Int[AnyArray, "*batch discrete"]) -> Int[AnyArray, "*batch entries"]:
         return (d if d.shape[-1] == self.members.size else d[..., self.members]) - self.low

@@ -73,10 +73,10 @@ class Layout:
 
 
 class Point(NamedTuple):
-    x: Float[Array, " dim"]
-    d: Int[Array, " discrete"]
-    logdensity: Float[Array, ""]
-    gradient: Float[Array, " dim"]
+    x: Float[AnyArray, " dim"]
+    d: Int[AnyArray, " discrete"]
+    logdensity: Float[AnyArray, ""]
+    gradient: Float[AnyArray, " dim"]
 
 
 class Target(NamedTuple):

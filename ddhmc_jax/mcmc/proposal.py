@@ -36,10 +36,10 @@ class Tuning(NamedTuple):
             wider than any posterior, until warm-up has refitted it.
     """
 
-    step_size: Float[Array, "*table"]
-    fade_time: Float[Array, "*table"]
-    uses_nuts: Bool[Array, "*table"]
-    borrows: Bool[Array, "*table"]
+    step_size: Float[AnyArray, "*table"]
+    fade_time: Float[AnyArray, "*table"]
+    uses_nuts: Bool[AnyArray, "*table"]
+    borrows: Bool[AnyArray, "*table"]
 
 
 class SearchRecord(NamedTuple):
@@ -51,9 +51,9 @@ class SearchRecord(NamedTuple):
         unseen_mass: An estimate of the mass in modes that the table lacks.
     """
 
-    hits: Int[Array, " table"]
-    num_starts: Int[Array, ""]
-    unseen_mass: Float[Array, ""]
+    hits: Int[AnyArray, " table"]
+    num_starts: Int[AnyArray, ""]
+    unseen_mass: Float[AnyArray, ""]
 
 
 class Proposal(NamedTuple):
@@ -80,10 +80,10 @@ class Proposal(NamedTuple):
         2
     """
 
-    log_weights: Float[Array, " table"]
+    log_weights: Float[AnyArray, " table"]
     charts: Chart
     tuning: Tuning
-    anchors: Int[Array, "table discrete"]
+    anchors: Int[AnyArray, "table discrete"]
     laws: tuple[Law, ...] = ()
     groups: tuple[Group, ...] = ()
     search: SearchRecord | None = None

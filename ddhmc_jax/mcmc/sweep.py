@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from ddhmc_jax.mcmc.chart import AnyArray
 from ddhmc_jax.mcmc.control import choose, pick, take_row
 from ddhmc_jax.mcmc.laws import Group
 from ddhmc_jax.mcmc.layout import Target
@@ -21,9 +22,9 @@ UNIFORMS_PER_ENTRY = 4
 class Swept(NamedTuple):
     """New values. Where a group was enumerated, its conditional probabilities come too."""
 
-    d: Int[Array, " discrete"]
-    logdensity: Float[Array, ""]
-    conditionals: tuple[Float[Array, "entries values"] | None, ...]
+    d: Int[AnyArray, " discrete"]
+    logdensity: Float[AnyArray, ""]
+    conditionals: tuple[Float[AnyArray, "entries values"] | None, ...]
 
 
 class _Update(NamedTuple):

@@ -168,7 +168,8 @@ class Atlas:
         ]
         if not np.isfinite(distances).any():
             return None
-        basin, chart = (items[np.nanargmin(distances)] for items in (basins, charts))
+        nearest = np.nanargmin(distances)
+        basin, chart = basins[nearest], charts[nearest]
         values, _ = self.landscape(point.x + _SEGMENT * (chart.center - point.x), basin.fit.d)
         rims = np.minimum(np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1])
         joined = np.all(values >= rims - _SHALLOW_VALLEY) and self._has_same_widths(basin, point.d)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
@@ -22,7 +23,7 @@ def _next_direction(
 ) -> tuple[Array, optax.OptState]:
     memory = choose(fresh, _LBFGS.init(u), memory)
     descent, updated = _LBFGS.update(-gradient, memory, u)
-    return -descent, choose(moved, updated, memory)
+    return jnp.negative(jnp.asarray(descent)), choose(moved, updated, memory)
 
 
 def climb(

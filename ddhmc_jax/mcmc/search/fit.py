@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import logsumexp
 
 from ddhmc_jax.mcmc.chart import Chart, as_kind, diagonal_chart
 from ddhmc_jax.mcmc.matching import Match, Moments, match_gaussian
@@ -97,7 +96,9 @@ class Fitter:
         log_ratios = np.minimum(log_ratios, high + 3 * (1 + high - median))
         log_ratios += chart.log_det + np.log(valid.mean())
         match = match_gaussian(_moments(z, gradients.clip(-1e6, 1e6), chart.is_dense), ridge=1e-9)
-        return Fit(chart, d, log_ratios.mean(), float(logsumexp(log_ratios, b=1 / len(z))), match)
+        return Fit(
+            chart, d, log_ratios.mean(), np.logaddexp.reduce(log_ratios) - np.log(len(z)), match
+        )
 
     def _is_noise(
         self, chart: Chart, d: Int[np.ndarray, " discrete"], z: Float[np.ndarray, "8 dim"]
@@ -159,8 +160,10 @@ def _probes(rng: np.random.Generator, pairs: int, dim: int) -> Float[np.ndarray,
 def _moments(z: np.ndarray, gradients: np.ndarray, dense: bool) -> Moments:
     means = z.mean(0), gradients.mean(0)
     z, gradients = z - means[0], gradients - means[1]
-    spreads = (rows.T @ rows / len(z) if dense else (rows**2).mean(0) for rows in (z, gradients))
-    return Moments(len(z) / 2, *means, *spreads, (z * gradients).mean(0))
+    z_spread, gradient_spread = (
+        rows.T @ rows / len(z) if dense else (rows**2).mean(0) for rows in (z, gradients)
+    )
+    return Moments(len(z) / 2, *means, z_spread, gradient_spread, (z * gradients).mean(0))
 
 
 def _part_of(change: Chart, share: float) -> Chart:

@@ -48,7 +48,7 @@ class Program:
         digest = hashlib.sha256(lowered.as_text().encode() + str(structure).encode())
         self._code = digest.digest()
         for constant in self._data:
-            is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+            is_key = jax.numpy.issubdtype(constant.dtype, jax.dtypes.prng_key)
             digest.update(
                 np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
             )

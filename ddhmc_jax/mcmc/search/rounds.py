@@ -133,7 +133,7 @@ class _Explorer:
             x, heights = climb(self.landscape, centers, 1e-2 * self.starts.scale)
             for index in np.argsort([-fit.bound for fit in fits]):
                 if np.isfinite(heights[index]):
-                    atlas.add_fit(fits[index], Rows(x[index], d[index]), heights[index])
+                    atlas.add_fit(fits[index], Rows(x[index], d[index]), float(heights[index]))
 
     def _survey(self) -> None:
         """From each heavy basin, heaviest first, change one discrete entry and climb again."""

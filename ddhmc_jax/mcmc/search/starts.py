@@ -48,7 +48,7 @@ class Starts:
             self._sample = Program(from_seed, np.zeros(2, np.uint32)).batched(quick=True)
         x, self.discrete_draws = self.draw(256)
         x = x[np.isfinite(x).all(1)]
-        spread = np.asarray(iqr(x, axis=0, scale="normal")) if len(x) >= 16 and x.size else 0.0
+        spread = np.asarray(iqr(x, axis=0)) / 1.349 if len(x) >= 16 and x.size else 0.0
         self.scale = np.where(spread > 0, spread, np.ones(landscape.dim))
 
     def draw(self, count: int) -> Rows:
