@@ -54,7 +54,7 @@ def read_velocities(path):
     else:
         raise ValueError(f"no header in this UTF-8 text names one column for each of {COLUMNS}")
     options = {"sep": separator, "header": None, "dtype": str, "encoding_errors": "replace"}
-    table = pd.read_csv(path, skiprows=start + 1, usecols=np.ravel(found), comment="#", **options)
+    table = pd.read_csv(path, skiprows=start + 1, usecols=np.ravel(found), **options)
     cells = table[np.ravel(found)].dropna(how="all")
     if separator != ",":
         cells = cells.replace(",", ".", regex=True)

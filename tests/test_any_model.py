@@ -151,3 +151,23 @@ def test_a_support_that_depends_on_another_block_is_refused():
 
     with pytest.raises(ValueError, match="'b' depends on a site in another block"):
         make_mcmc(Gibbs([(dd.DDHMC(model), ["b"]), (NUTS(model), None)])).run(jax.random.key(0))
+
+
+def test_a_block_keeps_a_range_that_depends_on_another_block_open():
+    def model():
+        numpyro.sample(
+            "wins", dist.Binomial(numpyro.sample("trials", dist.DiscreteUniform(1, 9)), 0.5)
+        )
+
+    mcmc = sample(Gibbs([(dd.DDHMC(model), ["wins"]), (dd.DDHMC(model), None)]), draws=30_000)
+    exact = stats.binom(np.arange(1, 10), 0.5).sf(5).mean()
+    assert_mean(draws_of(mcmc, "wins") > 5, exact)
+
+
+def test_a_block_does_not_start_at_a_prior_draw_of_zero_density():
+    def model():
+        numpyro.sample("other", dist.Normal())
+        numpyro.factor("wall", jnp.where(numpyro.sample("x", dist.Normal()) > 1.5, 0, -jnp.inf))
+
+    kernel = Gibbs([(dd.DDHMC(model), ["x"]), (dd.DDHMC(model), None)])
+    assert kernel.init(jax.random.key(0), 10, {"x": jnp.asarray(0.0)}, (), {}).z["x"] > 1.5

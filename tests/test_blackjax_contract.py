@@ -96,3 +96,23 @@ def test_mismatched_input_is_refused():
         dd.find_proposal(key, lambda x: x * jnp.nan, 0.0)
     with pytest.raises(ValueError, match="shaped like"):
         dd.find_proposal(key, norm.logpdf, 0.0, guesses=[jnp.zeros(2)])
+
+
+def test_a_boolean_leaf_needs_no_range():
+    def coin(heads):
+        return jnp.where(heads, jnp.log(0.3), jnp.log(0.7))
+
+    sampler = dd.ddhmc(coin, dd.find_proposal(jax.random.key(0), coin, False))
+    _, (states, _) = run_inference_algorithm(jax.random.key(1), sampler, 4000, None, False)
+    assert_mean(states.position[None], 0.3)
+
+
+def test_densities_that_differ_only_in_a_callback_share_no_program():
+    def about(center):
+        def logdensity(x):
+            shape = jax.ShapeDtypeStruct((), x.dtype)
+            return norm.logpdf(x, jax.pure_callback(lambda: np.float32(center), shape))
+
+        return dd.find_proposal(jax.random.key(0), logdensity, 0.0, num_starts=8).charts.center[1]
+
+    np.testing.assert_allclose([about(1.0), about(5.0)], [[1], [5]], atol=0.01)

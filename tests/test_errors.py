@@ -130,3 +130,11 @@ def test_mode_summary_needs_a_finished_ddhmc_run():
         dd.mode_summary(make_mcmc(location))
     with pytest.raises(TypeError, match="DDHMC"):
         dd.mode_summary(make_mcmc(numpyro.infer.NUTS(location)))
+
+
+def test_a_proposal_for_narrower_ranges_is_refused():
+    def model(trials):
+        numpyro.sample("wins", dist.Binomial(trials, 0.5))
+
+    with pytest.raises(ValueError, match="narrower ranges"):
+        sample(dd.DDHMC(model, proposal=dd.DDHMC(model).search(10)), 40)

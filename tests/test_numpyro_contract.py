@@ -103,10 +103,11 @@ def test_warmup_on_one_data_set_and_run_on_another(method, jit_model_args):
 
 
 def test_data_changed_in_place_are_searched_again():
-    y, kernel = Y.copy(), dd.DDHMC(mirrored)
-    kernel.search(y)
+    y = Y.astype(float)
+    mcmc = sample(mirrored, y)
     y += 5
-    assert_posterior(sample(kernel, y), y)
+    mcmc.run(jax.random.key(0), y)
+    assert_posterior(mcmc, y)
 
 
 def test_new_data_of_one_shape_compile_nothing_with_jit_model_args(monkeypatch, compilations):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+from jax.core import eval_context
 from numpyro.infer.gibbs import GIBBS_SITES_KWARG
 
 from ddhmc_jax.infer.launch import Launch, SearchOptions, prepare
@@ -27,13 +28,13 @@ def prepare_block(
     """
     names, whole = model.kwargs[GIBBS_SITES_KWARG].keys(), with_siblings(model, {})
     joint = prepare(whole, replace(options, proposal=None), last_joint)
-    with jax.core.eval_context():
+    with eval_context():
         z = jax.tree.map(lambda leaf: leaf[0], joint.points.position)
         typical = jax.device_get(jax.jit(whole.constrain)(z))
         _check_supports(whole, {name: value for name, value in z.items() if name not in names})
     guesses = [{n: v for n, v in guess.items() if n not in names} for guess in options.guesses]
     block = with_siblings(model, {name: typical[name] for name in names})
-    return joint, prepare(block, replace(options, guesses=guesses), last)
+    return joint, prepare(block, replace(options, guesses=guesses), last, within=whole)
 
 
 def _check_supports(whole: BoundModel, z: Values) -> None:

@@ -5,6 +5,7 @@ import warnings
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from numpyro import distributions as dist
 from numpyro.distributions import biject_to, constraints
 
@@ -118,5 +119,5 @@ def improper_sites(model: BoundModel) -> list[str]:
 
 def _is_flat(layer: dist.Distribution) -> bool:
     if isinstance(layer, dist.MaskedDistribution):
-        return isinstance(layer._mask, jax.core.Tracer) or not np.all(np.asarray(layer._mask))
+        return isinstance(layer._mask, Tracer) or not np.all(np.asarray(layer._mask))
     return isinstance(layer, dist.ImproperUniform)

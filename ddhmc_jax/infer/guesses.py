@@ -44,9 +44,9 @@ def guessed_starts(
     merge_all = Program(merge, template, values[0], given[0]).batched(quick=True)
     merged, inside = merge_all(others, repeated(values), repeated(given))
     for name in template:
-        finite = np.asarray(inside[name]).reshape(len(guesses), STARTS_PER_GUESS).any(1)
+        valid = np.asarray(inside[name]).reshape(len(guesses), STARTS_PER_GUESS)
         for index, guess in enumerate(guesses):
-            if name in guess and not finite[index]:
+            if name in guess and not valid[index].any():
                 raise ValueError(
                     f"Guess {index} puts site '{name}' at {guess[name]}, which is not strictly "
                     "inside its support. Give guesses in the model's own units."

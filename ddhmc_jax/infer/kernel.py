@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import eval_context
 from jaxtyping import PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
@@ -18,6 +19,7 @@ from ddhmc_jax.infer.model import BoundModel, Model, Values
 from ddhmc_jax.infer.resume import fitted_to, resume_and_advance
 from ddhmc_jax.infer.state import ChainState, advance, first_state
 from ddhmc_jax.mcmc import algorithm
+from ddhmc_jax.mcmc.control import choose
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.program import Program
 from ddhmc_jax.mcmc.search.rounds import check_num_starts
@@ -87,13 +89,14 @@ class DDHMC(MCMCKernel):
         self._bound: BoundModel | None = None
         self._constrain: Callable[[Values], Values] | None = None
         self._steps_take_data = False
+        self._edition = 0
 
     @property
     def sample_field(self) -> str:
         return "z"
 
     @property
-    def default_fields(self) -> tuple[str, ...]:
+    def default_fields(self) -> tuple[Any, ...]:
         from_hmc = "diverging", "potential_energy", "energy", "accept_prob", "num_steps"
         return "z", *from_hmc, "adapt_state.step_size", "candidate", "jump_accepted"
 
@@ -121,15 +124,18 @@ class DDHMC(MCMCKernel):
             state = first_state(key, launch, num_warmup)
             if params is None:
                 return state
-            # Gibbs gives its blocks constrained values.
+            # Gibbs gives its blocks constrained values, by default a draw from the prior.
             z = _overridden(state.z, model.unconstrain(params) if is_block(model) else params)
-            return jax.jit(lambda s: self.refresh(s, model_args, model_kwargs))(state._replace(z=z))
+            refresh = jax.jit(lambda z: self.refresh(state._replace(z=z), model_args, model_kwargs))
+            if is_block(model):
+                z = choose(jnp.isfinite(refresh(z).potential_energy), z, state.z)
+            return refresh(z)
 
         state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
         checkable = not (is_traced(state) or is_block(model))
         if checkable and not np.isfinite(state.potential_energy).all():
             raise ValueError("The density is zero or NaN at `init_params`. Move or omit them.")
-        return state
+        return state._replace(edition=(None,) * self._edition)
 
     def sample(self, state: ChainState, model_args: tuple, model_kwargs: Kwargs) -> ChainState:
         model = BoundModel(self.model, model_args, model_kwargs)
@@ -141,13 +147,13 @@ class DDHMC(MCMCKernel):
             return step(state)
         return resume_and_advance(state, lambda state: self._launch_for(model, state), step)
 
-    def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[[Values], Values]:
+    def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[..., Values]:
         model = BoundModel(self.model, model_args, model_kwargs)
         if self._launch is None or not self._is_bound_to(model) or is_traced(self._launch):
             return jax.jit(model.constrain)
         if self._constrain is None:
             # NumPyro also calls this outside its loop, where new data should compile nothing.
-            with jax.core.eval_context():
+            with eval_context():
                 z = jax.tree.map(lambda leaf: leaf[0], self._launch.points.position)
                 self._constrain = Program(model.constrain, z).single()
         return self._constrain
@@ -167,7 +173,7 @@ class DDHMC(MCMCKernel):
         whole = with_siblings(BoundModel(self.model, model_args, model_kwargs), {})
         return jax.jit(lambda z: {n: v for n, v in whole.constrain(z).items() if n in z})
 
-    def get_diagnostics_str(self, state: ChainState) -> str:
+    def get_diagnostics_str(self, state: ChainState) -> Any:
         steps, mean = (np.asarray(field) for field in (state.num_steps, state.mean_accept_prob))
         return f"{steps} steps. acc. prob={mean:.2f}"
 
@@ -200,6 +206,9 @@ class DDHMC(MCMCKernel):
             )
             return self._launch
         launch = prepare(model, self._options, self._launch)
+        # NumPyro keys its compiled step by the arguments' identity, and misses changes in place.
+        if launch is not self._launch and self._is_bound_to(model) and not self._steps_take_data:
+            self._edition += 1
         if launch is not self._launch or not self._is_bound_to(model):
             self._launch, self._bound, self._constrain = launch, model, None
         return launch
@@ -219,6 +228,8 @@ class DDHMC(MCMCKernel):
             return fitted_to(self._prepare(model), table)
 
         # The compiled step outlives the data, so it asks for what the latest `init` found.
+        if self._bound is not None and not jax.tree.leaves((self._bound.args, self._bound.kwargs)):
+            raise ValueError("Warm-up took no arguments but this run does. Warm up with them too.")
         self._steps_take_data = True
         shapes = jax.eval_shape(lambda: launch)._replace(proposal=table)
         return jax.pure_callback(

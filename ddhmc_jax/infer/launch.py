@@ -6,26 +6,29 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, UInt32
+from jax.core import Tracer, eval_context
+from jaxtyping import UInt32
 
 from ddhmc_jax.infer.checks import checked_latents, explain_no_density
 from ddhmc_jax.infer.guesses import Guesses, guessed_starts
 from ddhmc_jax.infer.model import BoundModel, Latents
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.algorithm import DDHMCState
+from ddhmc_jax.mcmc.chart import AnyArray
 from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import MAIN, Proposal
+from ddhmc_jax.mcmc.search.domain import covers
 from ddhmc_jax.mcmc.search.find import typical_points
 from ddhmc_jax.mcmc.search.landscape import Landscape
 from ddhmc_jax.mcmc.search.program import TracedDataError
-from ddhmc_jax.mcmc.search.rounds import NoFiniteDensityError, search
+from ddhmc_jax.mcmc.search.rounds import NoFiniteDensityError, check_precision, search
 from ddhmc_jax.mcmc.search.starts import Starts
 
 
 class Launch(NamedTuple):
     """A table, a stack of points for chains to start from, and the density that they are for."""
 
-    fingerprint: UInt32[Array, " words"]
+    fingerprint: UInt32[AnyArray, " words"]
     proposal: Proposal
     points: DDHMCState
 
@@ -39,24 +42,32 @@ class SearchOptions:
     progress_bar: bool | None
 
 
-def prepare(model: BoundModel, options: SearchOptions, last: Launch | None) -> Launch:
-    """Check the model and search it, unless ``last`` is for the same code and data."""
+def prepare(
+    model: BoundModel, options: SearchOptions, last: Launch | None, within: BoundModel | None = None
+) -> Launch:
+    """Check the model and search it, unless ``last`` is for the same code and data.
+
+    If the model is conditioned on values that will change, ``within`` gives the discrete ranges.
+    """
     latents = checked_latents(model)
+    if within is not None:
+        ranges = checked_latents(within).ranges
+        latents = latents._replace(ranges={name: ranges[name] for name in latents.ranges})
     try:
         # Under parallel chains this is called inside `pmap`, but needs none of its tracers.
-        with jax.core.eval_context():
+        with eval_context():
             return _from_search(model, latents, options, last)
     except TracedDataError:
         if options.proposal is None:
             raise
         return _from_proposal(model, latents, options.proposal)
     except NoFiniteDensityError:
-        with jax.core.eval_context():
+        with eval_context():
             raise NoFiniteDensityError(explain_no_density(model, latents.template)) from None
 
 
 def is_traced(tree: object) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def _from_search(
@@ -72,16 +83,28 @@ def _from_search(
         guesses, known = guessed_starts(model, options.guesses, starts)
         proposal = search(starts, guesses, known, options.num_starts, options.progress_bar)
     else:
-        proposal = algorithm.suited(options.proposal, landscape.layout)
+        proposal = _checked(options.proposal, latents)
     points = algorithm.as_state(landscape.layout, typical_points(landscape, proposal, rng))
+    check_precision(points.logdensity)
     return Launch(fingerprint, proposal, points)
+
+
+def _checked(proposal: Proposal, latents: Latents) -> Proposal:
+    layout = Layout(latents.template)
+    suited = algorithm.suited(proposal, layout)
+    if not is_traced(proposal.groups) and not covers(proposal, layout, latents.ranges):
+        raise ValueError(
+            "`proposal` was found for narrower ranges of the discrete sites than this model may "
+            "have, and would cut them short. Search on these data."
+        )
+    return suited
 
 
 def _from_proposal(model: BoundModel, latents: Latents, proposal: Proposal) -> Launch:
     """With traced data, chains start at the first mode, and its density tells data sets apart."""
     layout = Layout(latents.template)
-    proposal = algorithm.suited(proposal, layout)
+    proposal = _checked(proposal, latents)
     position = layout.merge(proposal.charts.center[MAIN], proposal.anchors[MAIN])
     point = algorithm.init(position, model.log_terms)
     bits = jax.lax.bitcast_convert_type(point.logdensity, jnp.uint32)
-    return Launch(jnp.resize(bits, 2), proposal, jax.tree.map(lambda leaf: leaf[None], point))
+    return Launch(jnp.resize(bits, (2,)), proposal, jax.tree.map(lambda leaf: leaf[None], point))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import distributions as dist
 from numpyro import handlers
@@ -83,13 +84,13 @@ class BoundModel:
     def trace(self, value_of: Callable[[Site], Any], rng_key: PRNGKeyArray | None = None) -> Trace:
         seeded = handlers.seed(self.model, jax.random.key(0) if rng_key is None else rng_key)
         model = handlers.substitute(seeded, substitute_fn=value_of)
-        return handlers.trace(model).get_trace(*self.args, **self.kwargs)
+        return dict(handlers.trace(model).get_trace(*self.args, **self.kwargs))
 
 
-def unwrapped(distribution: dist.Distribution) -> list[dist.Distribution]:
+def unwrapped(distribution: Any) -> list[Any]:
     """The distribution, and those inside its expansions, masks and ``to_event`` calls."""
     wrappers = dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution
-    inner = unwrapped(distribution.base_dist) if isinstance(distribution, wrappers) else []
+    inner = unwrapped(distribution.base_dist) if issubclass(type(distribution), wrappers) else []
     return [distribution, *inner]
 
 
@@ -109,12 +110,11 @@ def _log_terms(site: Site) -> Float[Array, "..."]:
         while isinstance(distribution, dist.Independent) and not np.shape(scale):
             distribution = distribution.base_dist
         terms = distribution.log_prob(value)
-    terms = terms if scale is None else scale * terms
-    return (
-        jnp.where(distribution.support.check(value), terms, -jnp.inf)
-        if is_discrete(site)
-        else terms
-    )
+    terms = jnp.asarray(terms if scale is None else scale * terms)
+    if not is_discrete(site):
+        return terms
+    support: Any = distribution.support
+    return jnp.where(support.check(value), terms, -jnp.inf)
 
 
 def _unconstrained(trace: Trace) -> Values:
@@ -133,7 +133,7 @@ def _range(site: Site) -> range | None:
         return range(2)
     if isinstance(support, constraints.integer_interval):
         low, high = support.lower_bound, support.upper_bound
-        if not isinstance(low, jax.core.Tracer) and not isinstance(high, jax.core.Tracer):
+        if not isinstance(low, Tracer) and not isinstance(high, Tracer):
             return range(int(np.min(np.asarray(low))), int(np.max(np.asarray(high))) + 1)
     return None
 

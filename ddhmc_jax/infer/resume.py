@@ -32,7 +32,7 @@ def resume_and_advance(
                 raise ValueError(
                     f"The new data change the shapes of the model's sites. {_START_AFRESH}"
                 )
-            return fresh
+            return fresh._replace(edition=state.edition)
 
         return run_if(
             jnp.any(launch.fingerprint != state.fingerprint),
@@ -52,7 +52,7 @@ def fitted_to(launch: Launch, table: Proposal) -> Launch:
     proposal = launch.proposal._replace(search=None)
     if proposal.charts.root.shape != table.charts.root.shape:
         rows = table.log_weights.shape[0]
-        if np.exp(np.asarray(proposal.log_weights)[rows:]).sum() > 0.02:
+        if np.exp(np.asarray(proposal.log_weights)[rows:]).sum() > 0.01:
             raise ValueError(
                 f"The new data give {proposal.num_modes} modes, but the chains were warmed up "
                 f"with room for {rows - 1}. {_START_AFRESH}"

@@ -38,6 +38,8 @@ class _Fields(NamedTuple):
     fingerprint: UInt32[Array, " words"]
     resumed: Bool[Array, ""]
     rng_key: PRNGKeyArray
+    # Its length is part of the state's type, so changing it makes NumPyro compile afresh.
+    edition: tuple[None, ...] = ()
 
 
 class ChainState(_Fields):
@@ -45,7 +47,7 @@ class ChainState(_Fields):
 
     __slots__ = ()
 
-    def _replace(self, **fields: Any) -> Self:
+    def _replace(self, **fields: Any) -> Self:  # pyright: ignore[reportIncompatibleMethodOverride]
         # NumPyro resumes by replacing the key, and gives no other sign that the data may differ.
         if fields.keys() == {"rng_key"}:
             fields["resumed"] = jnp.ones_like(self.resumed)

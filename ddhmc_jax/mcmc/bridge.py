@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from blackjax import diagnostics
 from jaxtyping import Array, Float, Int
-from scipy.optimize import brentq
+from scipy.optimize import root_scalar
 from scipy.special import expit, softmax
 
 from ddhmc_jax.mcmc.control import take_row
@@ -61,8 +61,12 @@ def bridge(
     def shares(offset: float) -> tuple[np.ndarray, np.ndarray]:
         return expit(center + offset - at_draws), expit(at_proposals - center - offset)
 
-    offset = brentq(lambda offset: np.subtract(*map(np.mean, shares(offset))), -1e8, 1e8)
-    from_draws, from_proposals = shares(float(offset))  # pyright: ignore[reportArgumentType]
+    def imbalance(offset: float) -> float:
+        from_draws, from_proposals = shares(offset)
+        return from_draws.mean() - from_proposals.mean()
+
+    offset = root_scalar(imbalance, bracket=(-1e8, 1e8)).root
+    from_draws, from_proposals = shares(offset)
     varies = from_draws.std() > 1e-6
     effective = float(_effective_sample_size(from_draws)) if varies else from_draws.size
     effective = min(effective, from_draws.size)

@@ -15,9 +15,8 @@ def run_if(condition: Bool[ArrayLike, ""], update: Callable[[Tree], Tree], value
 
     A vmapped ``cond`` always runs both branches. This loop is skipped when no chain needs it.
     """
-    return jax.lax.while_loop(
-        lambda carry: carry[0], lambda carry: (False, update(carry[1])), (condition, value)
-    )[1]
+    start: tuple[Any, Tree] = condition, value
+    return jax.lax.while_loop(lambda c: c[0], lambda c: (False, update(c[1])), start)[1]
 
 
 def choose(condition: Bool[ArrayLike, ""], if_true: Tree, if_false: Tree) -> Tree:

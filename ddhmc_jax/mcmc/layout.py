@@ -54,10 +54,15 @@ class Layout:
             used[real] += like.size
         return self._structure.unflatten(leaves)
 
-    def per_discrete_leaf(self, tree: PyTree) -> list[tuple[tuple[int, ...], Any]]:
-        """The shape of each integer leaf, with what ``tree`` holds in its place."""
-        entries = [None] * len(self.leaves) if tree is None else self._structure.flatten_up_to(tree)
-        pairs = [(like.shape, entry) for like, entry in zip(self.leaves, entries, strict=True)]
+    def discrete_ranges(self, ranges: PyTree) -> list[tuple[tuple[int, ...], Any]]:
+        """The shape of each integer leaf, with what ``ranges`` holds in its place."""
+        entries = (
+            [None] * len(self.leaves) if ranges is None else self._structure.flatten_up_to(ranges)
+        )
+        pairs = [
+            (like.shape, range(2) if like.dtype == bool else entry)
+            for like, entry in zip(self.leaves, entries, strict=True)
+        ]
         return [pair for pair in self._of_kind(pairs, False) if math.prod(pair[0])]
 
     def flatten(self, logdensity_fn: LogDensity) -> "Target":

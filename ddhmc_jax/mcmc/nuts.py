@@ -40,7 +40,7 @@ class _Tree(NamedTuple):
 class _Growth(NamedTuple):
     """``stack[level]`` holds a finished tree of ``2**level`` leaves that awaits its sibling."""
 
-    count: Int[Array, ""]
+    steps: Int[Array, ""]
     tip: _Leaf
     leaves: _Leaf
     edges: Int[Array, "2"]
@@ -76,7 +76,7 @@ def nuts_move(
         return _Leaf(z, p + step / 2 * gradient, gradient, logdensity)
 
     def grow(growth: _Growth) -> _Growth:
-        count, depth = growth.count + 1, growth.whole
+        count, depth = growth.steps + 1, growth.whole
         side = (directions >> depth) & 1
         sign = (2 * side - 1).astype(step_size.dtype)
         leaf = leapfrog(growth.tip, sign * step_size)
@@ -128,5 +128,5 @@ def nuts_move(
     picked = take_row(growth.stack.pick, growth.whole)
     z, p, gradient, logdensity = take_row(growth.leaves, picked)
     end = Point(chart.place(z), start.d, logdensity, chart.place_gradient(gradient))
-    rate = growth.acceptance / growth.count
-    return Move(end, jnp.zeros_like(rate), rate, growth.diverged, energy(end, p), growth.count)
+    rate = growth.acceptance / growth.steps
+    return Move(end, jnp.zeros_like(rate), rate, growth.diverged, energy(end, p), growth.steps)

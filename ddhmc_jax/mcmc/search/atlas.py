@@ -77,7 +77,7 @@ class Atlas:
         for _ in range(self.most_at_once):
             if not len(left) or self.is_hopeless(heights[left[0]]):
                 break
-            basin = self._basin_of(peaks.take(left[0]), heights[left[0]])
+            basin = self._basin_of(peaks.take(left[0]), float(heights[left[0]]))
             basin.hits += hit
             # A funnel's neck holds endless worthless peaks, so after a run of them, skip ahead.
             duds = 0 if basin.log_mass > self.worth else duds + 1

@@ -1,12 +1,15 @@
 """The ranges of the discrete entries, and which of them can update together."""
 
+import math
 from collections.abc import Callable
 
+import jax
 import numpy as np
 from jaxtyping import Int, PyTree
 
 from ddhmc_jax.mcmc.laws import Group
 from ddhmc_jax.mcmc.layout import Layout
+from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.landscape import Rows
 from ddhmc_jax.mcmc.sweep import MAX_ENUMERATED
 
@@ -20,7 +23,7 @@ class Domain:
 
     def __init__(self, layout: Layout, ranges: PyTree) -> None:
         columns = [np.zeros((4, 0), int)]
-        for leaf, (shape, values) in enumerate(layout.per_discrete_leaf(ranges)):
+        for leaf, (shape, values) in enumerate(layout.discrete_ranges(ranges)):
             if values is not None and not (
                 isinstance(values, range) and values.step == 1 and values
             ):
@@ -59,6 +62,20 @@ class Domain:
                     break
             groups.append(group)
         return tuple(groups)
+
+
+def covers(proposal: Proposal, layout: Layout, ranges: PyTree) -> bool:
+    """Whether the table can reach every value in the ranges. A sweep never leaves its own."""
+    bounds = [np.zeros((0, 2))]
+    for shape, values in layout.discrete_ranges(ranges):
+        ends = (-np.inf, np.inf) if values is None else (values.start, values.stop)
+        bounds.append(np.tile(ends, (math.prod(shape), 1)))
+    start, stop = np.concatenate(bounds).T
+    return all(
+        np.all((group.low <= start[group.members]) & (stop[group.members] <= group.low + law.size))
+        for group, law in zip(jax.device_get(proposal.groups), proposal.laws, strict=True)
+        if law.size is not None
+    )
 
 
 def _owners(

@@ -9,9 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax.core import Tracer, eval_jaxpr
+from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import PyTree
 
 _KEPT_PROGRAMS = 32
+_TYPICAL_TRIPS = 50
 _compiled: OrderedDict[tuple[bytes, str], Callable[..., Any]] = OrderedDict()
 
 _QUICK_COMPILE = {"xla_backend_optimization_level": 0}
@@ -45,7 +47,10 @@ class Program:
         self._call = call
         self._data = jax.device_put(list(closed.consts))
         lowered = jax.jit(call, keep_unused=True).lower(self._data, examples)
-        digest = hashlib.sha256(lowered.as_text().encode() + str(structure).encode())
+        text = lowered.as_text()
+        # The compiler's text gives a Python callback only a number; the jaxpr says which it is.
+        identity = text, structure, jaxpr if "callback" in text else None
+        digest = hashlib.sha256(str(identity).encode())
         self._code = digest.digest()
         for constant in self._data:
             is_key = jax.numpy.issubdtype(constant.dtype, jax.dtypes.prng_key)
@@ -55,6 +60,7 @@ class Program:
         self.fingerprint = digest.digest()
         costs = lowered.cost_analysis() or {}
         self.flops = float(costs.get("flops", 0) + 20 * costs.get("transcendentals", 0))
+        self.flops += _work(jaxpr, repeated=True) - _work(jaxpr, repeated=False)
 
     def batched(self, *, with_gradient: bool = False, quick: bool = False) -> Callable[..., PyTree]:
         """The function mapped over a leading axis.
@@ -87,3 +93,16 @@ class Program:
         if len(_compiled) > _KEPT_PROGRAMS:
             _compiled.popitem(last=False)
         return partial(compiled, self._data)
+
+
+def _work(jaxpr: Jaxpr, repeated: bool) -> float:
+    """Roughly, the numbers computed. The compiler's estimate counts a loop's body only once."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        trips = {"scan": equation.params.get("length"), "while": _TYPICAL_TRIPS}
+        repeats = trips.get(equation.primitive.name, 1) if repeated else 1
+        total += 5 + sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
+        total += repeats * sum(
+            _work(inner, repeated) for inner in jaxprs_in_params(equation.params)
+        )
+    return total

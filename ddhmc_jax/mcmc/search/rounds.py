@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 from tqdm.auto import tqdm
 
 from ddhmc_jax.mcmc.proposal import Proposal
@@ -52,7 +52,9 @@ def search(
             bar.set_postfix(modes=len(modes))
             more = num_starts - done if num_starts else done * _goes_on(landscape, modes, done)
             size = min(more, _LARGEST_ROUND)
-        _check_precision(landscape, modes, explorer.atlas.fitter.saw_noise)
+        heights = [landscape(mode.fit.chart.center[None], mode.fit.d)[0] for mode in modes[:1]]
+        only_noise = explorer.atlas.fitter.saw_noise and not modes
+        check_precision(np.asarray(heights, landscape.dtype), only_noise)
         if not modes:
             raise _nothing_finite()
         return build_proposal(modes, explorer.discrete, done)
@@ -184,13 +186,10 @@ def _nothing_finite() -> NoFiniteDensityError:
     )
 
 
-def _check_precision(landscape: Landscape, modes: list[Basin], saw_noise: bool) -> None:
-    if landscape.dtype == np.float64:
-        return
-    heights = (landscape(np.asarray(m.fit.chart.center)[None], m.fit.d)[0][0] for m in modes[:1])
-    if any(_FLOAT32_LIMIT < abs(height) < np.inf for height in heights) or (
-        saw_noise and not modes
-    ):
+def check_precision(logdensities: np.ndarray | Array, is_noise: bool = False) -> None:
+    heights = np.abs(np.asarray(logdensities))
+    too_large = np.any((heights > _FLOAT32_LIMIT) & np.isfinite(heights))
+    if heights.dtype != np.float64 and (too_large or is_noise):
         raise ValueError(
             f"Near the mode, the log density or a term of it passes {_FLOAT32_LIMIT:.0e}. Float32 "
             "rounds it so coarsely that the draws would be biased. Call `numpyro.enable_x64()` or "

@@ -81,7 +81,9 @@ def reshaped(proposal: Proposal, size: int, dense: bool) -> Proposal:
     rows = np.where(exists, np.arange(size), BROAD)
     table = proposal._replace(groups=())
     table = jax.tree.map(lambda column: column[rows] if column.ndim else column, table)
+    record, cut = table.search, np.exp(proposal.log_weights[size:]).sum()
     return table._replace(
+        search=record and record._replace(unseen_mass=record.unseen_mass + cut),
         groups=proposal.groups,
         log_weights=log_softmax(np.where(exists, table.log_weights, -np.inf)),
         charts=_stack([as_kind(table.charts.row(row), dense) for row in range(size)]),
