@@ -31,7 +31,7 @@ y = rng.normal(rng.choice([-4.0, 0.0, 5.0], 90), 0.8)
 
 evidence = {}
 for parts in (1, 2, 3, 4):
-    mcmc = MCMC(dd.DDHMC(model), num_warmup=1000, num_samples=8000, progress_bar=False)
+    mcmc = MCMC(dd.DDHMC(model), num_warmup=500, num_samples=2000, progress_bar=False)
     mcmc.run(jax.random.key(parts), y, parts)
     evidence[parts] = dd.log_evidence(mcmc)
     print(f"{parts} parts. {dd.mode_summary(mcmc).verdict}")

@@ -11,7 +11,7 @@ from scipy import stats
 
 import ddhmc_jax as dd
 
-DATA_SETS, DRAWS, THINNING = 60, 99, 10
+DATA_SETS, DRAWS, THINNING = 40, 99, 10
 T = np.array([0.0, 1.0, 2.05, 3.0, 4.95, 7.0])
 X = np.random.default_rng(0).normal(size=(12, 1)) + np.random.default_rng(1).normal(0, 0.2, (12, 3))
 

@@ -26,7 +26,11 @@ def assert_frequencies(draws, values, probabilities):
     assert_mean(draws[..., None] == np.asarray(values)[common], probabilities[common])
 
 
-@pytest.mark.parametrize("name", ["gallery", "selection"])
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [("gallery", "float32"), ("selection", "float64")],
+    indirect=["precision"],
+)
 def test_masses(name, precision):
     problem = known_masses.PROBLEMS[name](seed=1)
     assert_masses(problem, sample(problem.model, warmup=500, draws=20_000))

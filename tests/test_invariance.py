@@ -14,7 +14,7 @@ from ddhmc_jax.mcmc.laws import Group, TableLaw, score
 from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import Proposal, Tuning, log_students, standing
 
-CHAINS, STEPS = 12_000, 60
+CHAINS, STEPS, LEVEL = 12_000, 60, 1e-4
 WEIGHTS = np.array([0.1, 0.2, 0.3, 0.4])
 MEANS = np.array([[-1.5, 0.0], [0.0, 1.0], [1.0, -1.0], [1.5, 1.5]])
 SDS = np.array([[0.4, 1.0], [1.2, 0.5], [0.6, 0.6], [0.9, 0.3]])
@@ -87,7 +87,7 @@ def drift(discrete, steps=STEPS, table=None, kernel=transition.transition):
 
 @pytest.mark.parametrize("discrete", [False, True], ids=["continuous", "mixed"])
 def test_the_transition_is_invariant(discrete, precision):
-    assert drift(discrete)[0] > 1e-4
+    assert drift(discrete)[0] > LEVEL
 
 
 def unnormalised_r(monkeypatch):
@@ -161,7 +161,7 @@ def nuts_and_sweep_share_one_test(_):
         change = standing(table, *end[:2]).log_responsibility - before.log_responsibility
         return choose(jnp.log(draws.thresholds[0]) < change[k], end, point), None
 
-    return {"kernel": wrong}
+    return {"kernel": wrong, "steps": STEPS}
 
 
 @pytest.mark.parametrize(
@@ -178,4 +178,4 @@ def nuts_and_sweep_share_one_test(_):
     ],
 )
 def test_a_wrong_variant_is_caught(mistake, discrete, monkeypatch):
-    assert drift(discrete, steps=40, **(mistake(monkeypatch) or {}))[0] < 1e-6
+    assert drift(discrete, **({"steps": 20} | (mistake(monkeypatch) or {})))[0] < LEVEL

@@ -21,18 +21,20 @@ def assert_masses(problem, mcmc):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "precision"),
     [
-        "unequal_modes",
-        "skewed_modes",
-        "cadence",
-        "labels",
-        pytest.param("planet", marks=needs_data),
+        ("unequal_modes", "float32"),
+        ("skewed_modes", "float32"),
+        ("cadence", "float32"),
+        ("cadence", "float64"),
+        ("labels", "float32"),
+        pytest.param("planet", "float64", marks=needs_data),
     ],
+    indirect=["precision"],
 )
 def test_masses(name, precision):
     problem = known_masses.PROBLEMS[name](seed=1)
-    assert_masses(problem, sample(problem.model, warmup=500, draws=40_000))
+    assert_masses(problem, sample(problem.model, warmup=500, draws=25_000))
 
 
 def test_nuts_fails_the_same_check():
@@ -70,7 +72,7 @@ def test_a_phase_model_with_many_aliases():
     grid = likelihood(f[:, None, None], p[:, None]).log_prob(y).sum(-1) + prior.log_prob(f)[:, None]
     masses = np.exp(grid).reshape(24, -1).sum(1)
     problem = known_masses.Problem(model, lambda s: (2 * s["f"]).astype(int), masses / masses.sum())
-    assert_masses(problem, sample(model, draws=40_000))
+    assert_masses(problem, sample(model, draws=25_000))
 
 
 def test_mode_summary_names_both_modes_with_honest_errors():

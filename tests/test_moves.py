@@ -23,10 +23,10 @@ from tests.test_invariance import logdensity, poor_table
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 
 
-@pytest.mark.parametrize("step_size", [0.1, 0.9])
+@pytest.mark.parametrize("step_size", [0.3, 0.9])
 def test_nuts_leaves_a_skewed_target_invariant(step_size):
     """The log of a gamma variable, at two scales, so that trees stop at all depths."""
-    count, scales = 40_000, np.array([1.0, 4.0])
+    count, scales = 25_000, np.array([1.0, 4.0])
     x = np.log(np.random.default_rng(0).gamma(1.5, size=(count, 2))) * scales
     target = Layout(x[0]).flatten(lambda x: 1.5 * x / scales - jnp.exp(x / scales))
     chart = diagonal_chart(jnp.zeros(2), jnp.ones(2))

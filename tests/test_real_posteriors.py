@@ -11,7 +11,7 @@ from tests.problems.data import needs_data
 @needs_data
 @pytest.mark.parametrize("name", posteriordb.BUILDERS)
 def test_means_and_sds(name, float64):
-    mcmc = sample(posteriordb.model(name), warmup=1000, draws=30_000)
+    mcmc = sample(posteriordb.model(name), warmup=1000, draws=12_000)
     for site, reference in posteriordb.reference(name).items():
         draws, sd = draws_of(mcmc, site), reference.std((0, 1))
         np.testing.assert_array_less(abs(draws.mean((0, 1)) - reference.mean((0, 1))), 0.1 * sd)

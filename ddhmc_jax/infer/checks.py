@@ -100,8 +100,9 @@ def explain_no_density(model: BoundModel, template: Values) -> str:
         )
     suspects = improper_sites(model) or list(template)
     return (
-        "The density kept rising wherever the search went, so the posterior may be improper. "
-        f"Check the priors of {suspects}, or pass a typical draw as `guesses=`."
+        "Wherever the search went, the density kept rising or was lost in rounding. The posterior "
+        f"may be improper: check the priors of {suspects}. Otherwise call `numpyro.enable_x64()`, "
+        "or pass a typical draw as `guesses=`."
     )
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MATTERS = 0.01
 _FEW_SWITCHES = 20
+_FEW_STARTS = 32
 _SMALL_BASIN = 0.02
 _MAX_ENTRIES = 100
 
@@ -127,6 +128,8 @@ def _doubts(
     if record is None:
         return ["the proposal holds no record of a search"]
     doubts = []
+    if record.num_starts < _FEW_STARTS:
+        doubts.append(f"its {int(record.num_starts)} starts are too few to tell")
     if record.unseen_mass > _MATTERS:
         doubts.append(
             f"about {float(record.unseen_mass):.0%} of the mass is in modes that it seldom hit or "

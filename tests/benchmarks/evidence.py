@@ -15,7 +15,7 @@ if __name__ == "__main__":
     )
     for name, build in EVIDENCES.items():
         model, exact = build()
-        values, reported = np.transpose(list(independent_estimates(model, 50, draws=4000)))
+        values, reported = np.transpose(list(independent_estimates(model, 50, draws=3000)))
         scores = (values - exact) / reported
         rms = np.sqrt(np.mean(scores**2))
         print_row(name, np.abs(values - exact).max(), reported.mean(), rms, np.sum(abs(scores) < 2))

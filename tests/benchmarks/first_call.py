@@ -1,7 +1,9 @@
 """The first call on a small model, compilation included, through each way to run chains.
 
-python -m tests.benchmarks.first_call
+python -m tests.benchmarks.first_call [regression] [cadence]
 """
+
+import sys
 
 import numpy as np
 import numpyro
@@ -32,10 +34,9 @@ def first_call(kernel, name, chains, method, bar):
 
 if __name__ == "__main__":
     print_header("Model", "Chains", "Progress bar", "NUTS, s", "DDHMC, s", "DDHMC / NUTS")
-    for name in ("regression", "cadence"):
+    for name in sys.argv[1:] or ("regression", "cadence"):
         for chains, method, bar in (
             (1, "sequential", True),
-            (1, "sequential", False),
             (4, "sequential", True),
             (4, "sequential", False),
             (4, "vectorized", False),

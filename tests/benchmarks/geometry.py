@@ -21,6 +21,7 @@ from tests.benchmarks.harness import (
     timed_run,
     worst_ess,
 )
+from tests.helpers import by_map
 from tests.problems.hard_geometry import HARD
 
 
@@ -28,7 +29,7 @@ def one_seed(name, kernel, seed):
     problem = HARD[name]()
     draws, chains = (5000, 4) if problem.cdf else (1000, 2)
     mcmc, seconds = timed_run(
-        kernel(problem.model), seed, 1000, draws, chains, "sequential", fields=("num_steps",)
+        kernel(problem.model), seed, 1000, draws, chains, by_map, fields=("num_steps",)
     )
     samples, fields = mcmc.get_samples(True), mcmc.get_extra_fields()
     watched, ess = np.ravel(samples[problem.watched]), worst_ess(as_columns(samples, samples))
@@ -45,7 +46,7 @@ def one_seed(name, kernel, seed):
 
 
 def measure(name, kernel):
-    runs = [one_seed(name, kernel, seed) for seed in range(5 if HARD[name]().cdf else 1)]
+    runs = [one_seed(name, kernel, seed) for seed in range(4 if HARD[name]().cdf else 1)]
     return {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
 
 

@@ -9,19 +9,22 @@ import sys
 from functools import partial
 
 import numpy as np
-from numpyro.infer import NUTS
 
 import ddhmc_jax as dd
 from tests.benchmarks.harness import clock, in_fresh_process, print_header, print_row, timed_run
 from tests.benchmarks.smc import run_smc
+from tests.helpers import by_map
 from tests.problems.known_masses import PROBLEMS, gallery, selection, unequal_modes
 
 LARGE = {"5000_clips": partial(gallery, clips=5000), "50_predictors": partial(selection, width=50)}
+CONTINUOUS = "unequal_modes", "skewed_modes", "cadence", "labels", "planet"
 GOAL = 0.03
 TUNING_SEEDS = range(4)
 DRAWS = (250, 500, 1000, 2500, 5000, 10_000)
 # Particles, moves a stage and leapfrog steps a move.
 SMC_LADDER = ((4000, 3, 5), (12_000, 3, 5), (32_000, 3, 5), (64_000, 3, 5), (64_000, 5, 5))
+# The draws a chain from which 9 of 10 seeds reach the goal, as `errors` prints them.
+DDHMC_DRAWS = {}
 # The first rung that reached the goal on all the tuning seeds; `tune` finds it again.
 SMC_RUNG = {
     "unequal_modes": 3,
@@ -36,7 +39,9 @@ SMC_RUNG = {
 
 def errors_by_length(name, seed):
     problem = (PROBLEMS | LARGE)[name](seed)
-    mcmc, _ = timed_run(dd.DDHMC(problem.model, search_seed=seed), seed, 500, DRAWS[-1])
+    mcmc, _ = timed_run(
+        dd.DDHMC(problem.model, search_seed=seed), seed, 500, DRAWS[-1], method=by_map
+    )
     samples = {site: np.asarray(draws) for site, draws in mcmc.get_samples(True).items()}
     return [
         problem.error({site: np.concatenate(draws[:, :count]) for site, draws in samples.items()})
@@ -53,7 +58,7 @@ def errors(names):
         "Problem", "Precision", "Seeds within 0.03", "Median", "Worst", "Draws for 9 of 10"
     )
     for name in names:
-        for x64 in (False, True):
+        for x64 in (False, True) if name in CONTINUOUS else (False,):
             table = in_fresh_process(ten_seeds, name, x64=x64)
             passed, last = (table <= GOAL).sum(0), table[:, -1]
             enough = next((n for i, n in enumerate(DRAWS) if passed[i:].min() >= 9), "more")
@@ -96,8 +101,7 @@ def times(names):
         print_row(
             name, f"SMC {SMC_LADDER[SMC_RUNG[name]]}", error, peer.total, peer.running, "", ""
         )
-        worst = np.max([errors_by_length(name, seed) for seed in TUNING_SEEDS], axis=0)
-        draws = DRAWS[min(np.flatnonzero(worst > GOAL).max(initial=-1) + 1, len(DRAWS) - 1)]
+        draws = DDHMC_DRAWS[name]
         for method in ("vectorized", "sequential"):
             error, own = in_fresh_process(time_ddhmc, name, draws, method)
             ratios = peer.total / own.total, peer.running / own.running
@@ -105,20 +109,20 @@ def times(names):
 
 
 def narrow(_):
-    print_header("Seed", "Modes found", "Error", "Looks complete", "Error with guesses", "NUTS")
-    for seed in range(10):
+    print_header("Seed", "Modes found", "Error", "Looks complete", "Error with guesses")
+    for seed in range(6):
         problem = unequal_modes(seed, narrowest=0.5)
         rng = np.random.default_rng(seed)
         guesses = [{"x": mean + rng.normal(0, 0.3, mean.shape)} for mean in problem.centers]
-        kernels = dd.DDHMC(problem.model), dd.DDHMC(problem.model, guesses), NUTS(problem.model)
-        plain, guided, peer = (timed_run(kernel, seed, 500, 2500)[0] for kernel in kernels)
+        kernels = dd.DDHMC(problem.model), dd.DDHMC(problem.model, guesses)
+        plain, guided = (timed_run(kernel, seed, 500, 2500, method=by_map)[0] for kernel in kernels)
         summary = dd.mode_summary(plain)
         found = (
             len(summary.table),
             problem.error(plain.get_samples()),
             summary.search_looks_complete,
         )
-        print_row(seed, *found, *(problem.error(run.get_samples()) for run in (guided, peer)))
+        print_row(seed, *found, problem.error(guided.get_samples()))
 
 
 if __name__ == "__main__":

@@ -22,9 +22,11 @@ from tests.benchmarks.harness import (
     timed_run,
     worst_ess,
 )
+from tests.helpers import by_map
 from tests.problems import posteriordb
 
-WARMUP, DRAWS, CHAINS = 1000, 2000, 4
+# Warm-up, draws and chains. On diamonds, NUTS takes a thousand gradients a draw.
+LENGTHS, SHORT = (1000, 2000, 4), {"diamonds-diamonds": (500, 1000, 1)}
 KERNELS = {
     "DDHMC": dd.DDHMC,
     "NUTS": NUTS,
@@ -33,15 +35,15 @@ KERNELS = {
 NUTPIES = {"nutpie": "diag", "low-rank nutpie": "low_rank"}
 
 
-def run_kernel(model, sampler):
+def run_kernel(model, sampler, warmup, draws, chains):
     mcmc, seconds = timed_run(
-        KERNELS[sampler](model), 0, WARMUP, DRAWS, CHAINS, "sequential", fields=("num_steps",)
+        KERNELS[sampler](model), 0, warmup, draws, chains, by_map, fields=("num_steps",)
     )
     fields = mcmc.get_extra_fields()
     return mcmc.get_samples(True), fields["num_steps"].sum(), fields["diverging"].sum(), seconds
 
 
-def run_nutpie(model, sampler):
+def run_nutpie(model, sampler, warmup, draws, chains):
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
@@ -60,7 +62,7 @@ def run_nutpie(model, sampler):
         program = from_pyfunc(
             x.size, lambda: logdensity, lambda *_: expand, [np.dtype(float)], [x.shape], ["x"]
         )
-        settings = {"tune": WARMUP, "draws": DRAWS, "chains": CHAINS, "cores": 1, "seed": 1}
+        settings = {"tune": warmup, "draws": draws, "chains": chains, "cores": 1, "seed": 1}
         result = nutpie.sample(program, adaptation=NUTPIES[sampler], progress_bar=False, **settings)
     samples = jax.vmap(jax.vmap(lambda x: constrain(unravel(x))))(result.posterior["x"].values)
     stats = result.sample_stats
@@ -69,7 +71,9 @@ def run_nutpie(model, sampler):
 
 def measure(name, sampler):
     run = run_kernel if sampler in KERNELS else run_nutpie
-    samples, gradients, divergences, seconds = run(posteriordb.model(name), sampler)
+    samples, gradients, divergences, seconds = run(
+        posteriordb.model(name), sampler, *SHORT.get(name, LENGTHS)
+    )
     reference = posteriordb.reference(name)
     ours, exact = (as_columns(draws, reference) for draws in (samples, reference))
     ess, sd = worst_ess(ours), exact.std((0, 1))

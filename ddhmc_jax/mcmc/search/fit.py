@@ -39,7 +39,6 @@ class Fitter:
         self.landscape, self.rng = landscape, rng
         self.few_probes = _probes(rng, max(landscape.width // 2, 8), landscape.dim)
         self.dense_probes = None
-        self.saw_noise = False
         if 0 < landscape.dim <= MAX_DENSE:
             pairs = np.clip(2e7 / landscape.cost, landscape.dim + 8, 16 * landscape.dim)
             self.dense_probes = _probes(rng, max(int(pairs), landscape.width // 2), landscape.dim)
@@ -117,7 +116,6 @@ class Fitter:
         allowed = _NOISE_LIMIT + 0.1 * np.abs(predicted) + 16 * np.finfo(dtype).eps * np.abs(before)
         follows = np.sum(np.abs(after - before - predicted) < allowed)
         strays = np.sum(np.isfinite(before) | np.isfinite(after)) - follows
-        self.saw_noise |= bool(strays > follows / 2)
         return bool(strays >= follows / 2)
 
     def drift(self, rows: Rows, scale: Float[np.ndarray, " dim"]) -> list[Fit]:

@@ -53,8 +53,7 @@ def search(
             more = num_starts - done if num_starts else done * _goes_on(landscape, modes, done)
             size = min(more, _LARGEST_ROUND)
         heights = [landscape(mode.fit.chart.center[None], mode.fit.d)[0] for mode in modes[:1]]
-        only_noise = explorer.atlas.fitter.saw_noise and not modes
-        check_precision(np.asarray(heights, landscape.dtype), only_noise)
+        check_precision(np.asarray(heights, landscape.dtype))
         if not modes:
             raise _nothing_finite()
         return build_proposal(modes, explorer.discrete, done)
@@ -181,17 +180,17 @@ def _goes_on(landscape: Landscape, modes: list[Basin], done: int) -> bool:
 
 def _nothing_finite() -> NoFiniteDensityError:
     return NoFiniteDensityError(
-        "The log density or its gradient is not finite at any start. Check the data for NaN, or "
-        "give `guesses` where the density is positive."
+        "The log density or its gradient is not finite, or has no peak. Check the data for NaN, or "
+        "give `guesses` where the density is positive. In float32, try float64."
     )
 
 
-def check_precision(logdensities: np.ndarray | Array, is_noise: bool = False) -> None:
+def check_precision(logdensities: np.ndarray | Array) -> None:
     heights = np.abs(np.asarray(logdensities))
     too_large = np.any((heights > _FLOAT32_LIMIT) & np.isfinite(heights))
-    if heights.dtype != np.float64 and (too_large or is_noise):
+    if heights.dtype != np.float64 and too_large:
         raise ValueError(
-            f"Near the mode, the log density or a term of it passes {_FLOAT32_LIMIT:.0e}. Float32 "
+            f"Near the mode, the log density passes {_FLOAT32_LIMIT:.0e}. Float32 "
             "rounds it so coarsely that the draws would be biased. Call `numpyro.enable_x64()` or "
             "`jax.config.update('jax_enable_x64', True)` first."
         )

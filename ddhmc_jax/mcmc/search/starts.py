@@ -5,7 +5,6 @@ from collections.abc import Callable
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
-from scipy.stats import iqr
 
 from ddhmc_jax.mcmc.search.domain import Domain
 from ddhmc_jax.mcmc.search.landscape import Landscape, Rows, joined
@@ -48,7 +47,9 @@ class Starts:
             self._sample = Program(from_seed, np.zeros(2, np.uint32)).batched(quick=True)
         x, self.discrete_draws = self.draw(256)
         x = x[np.isfinite(x).all(1)]
-        spread = np.asarray(iqr(x, axis=0)) / 1.349 if len(x) >= 16 and x.size else 0.0
+        spread = (
+            np.ptp(np.quantile(x, [0.25, 0.75], 0), 0) / 1.349 if len(x) >= 16 and x.size else 0.0
+        )
         self.scale = np.where(spread > 0, spread, np.ones(landscape.dim))
 
     def draw(self, count: int) -> Rows:
