@@ -91,7 +91,7 @@ def test_imports_point_down_the_layout():
 
 def test_importing_changes_no_setting():
     code = (
-        "import jax, numpyro, blackjax, optax, scipy.optimize, tqdm.auto, warnings;"
+        "import jax, numpyro, optax, scipy.optimize, tqdm.auto, warnings;"
         "before = dict(jax.config.values), list(warnings.filters);"
         "import ddhmc_jax;"
         "assert before == (jax.config.values, warnings.filters);"

@@ -61,4 +61,4 @@ def test_dropped_sites_are_refused():
 def test_no_overlap_is_refused():
     noise = np.random.default_rng(0).normal(size=(2, 2, 500))
     with pytest.raises(ValueError, match="overlap"):
-        bridge(noise[0] + 30, noise[1] - 30)
+        bridge(noise[0] + 30, noise[1] - 30, np.size)

@@ -7,7 +7,7 @@ from numpyro.infer import MCMC
 
 from ddhmc_jax.infer.checks import improper_sites
 from ddhmc_jax.infer.model import Values
-from ddhmc_jax.infer.run import finished_run
+from ddhmc_jax.infer.run import effective_size, finished_run
 from ddhmc_jax.mcmc.bridge import Evidence, bridge, mixture_draw, mixture_noise
 from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import Proposal, log_mixture
@@ -68,4 +68,5 @@ def log_evidence(mcmc: MCMC, *, seed: int = 0) -> Evidence:
         arguments = proposal, draws, mixture_noise(proposal, count, rng)
         compiled = compiled or Program(log_ratios, *arguments).single()
         ratios.append(compiled(*arguments))
-    return bridge(*np.moveaxis(np.asarray(ratios, float), -1, 0))
+    at_draws, at_proposals = np.moveaxis(np.asarray(ratios, float), -1, 0)
+    return bridge(at_draws, at_proposals, effective_size)

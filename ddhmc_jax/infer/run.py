@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
+from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC
 
 from ddhmc_jax.infer.kernel import DDHMC
@@ -38,3 +40,10 @@ def finished_run(mcmc: MCMC) -> FinishedRun:
     proposal = kernel.launch_of(model, fingerprints[0]).proposal
     proposal = reshaped(proposal, warmups.proposal.log_weights.shape[1], proposal.charts.is_dense)
     return FinishedRun(model, proposal, warmups, jax.tree.map(lambda leaf: leaf[0], positions))
+
+
+def effective_size(draws: Float[np.ndarray, "chains draws"]) -> float:
+    """At least one, and at most the number of draws."""
+    if draws.shape[1] < 2:
+        return draws.size
+    return float(np.clip(effective_sample_size(draws.astype(float)), 1, draws.size))

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 from jaxtyping import Float, Int
-from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC
 
-from ddhmc_jax.infer.run import FinishedRun, finished_run
+from ddhmc_jax.infer.run import FinishedRun, effective_size, finished_run
 from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import BROAD, SearchRecord
 
@@ -95,10 +94,7 @@ def mode_summary(mcmc: MCMC) -> ModeSummary:
 
 def _standard_error(visited: np.ndarray) -> float:
     variance = visited.var()
-    if variance == 0 or visited.shape[1] < 2:
-        return np.nan if variance else 0.0
-    effective = effective_sample_size(visited.astype(float))
-    return float(np.sqrt(variance / np.clip(effective, 1, None)))
+    return float(np.sqrt(variance / effective_size(visited))) if variance else 0.0
 
 
 def _switches(candidates: np.ndarray, modes: np.ndarray) -> Int[np.ndarray, " modes"]:

@@ -1,19 +1,21 @@
 """DDHMC as a BlackJAX algorithm, on any pytree position."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from blackjax import GenerateSamplingAPI
-from blackjax.adaptation.base import AdaptationResults
-from blackjax.base import AdaptationAlgorithm, SamplingAlgorithm, build_sampling_algorithm
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from ddhmc_jax.mcmc.layout import Layout, LogDensity, Point
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.transition import DDHMCInfo, transition
 from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE, WarmupState, adapt, start_warmup
+
+# Importing BlackJAX starts JAX's backend, after which `numpyro.set_host_device_count` silently
+# does nothing. So it is imported only where it is used.
+if TYPE_CHECKING:
+    from blackjax.base import AdaptationAlgorithm, SamplingAlgorithm
 
 
 class DDHMCState(NamedTuple):
@@ -47,7 +49,7 @@ def build_kernel() -> Kernel:
     return kernel
 
 
-def as_top_level_api(logdensity_fn: LogDensity, proposal: Proposal) -> SamplingAlgorithm:
+class _Algorithm:
     """Data-driven HMC: jump to a candidate that the proposal draws, then move within it.
 
     The chain leaves ``exp(logdensity_fn)`` invariant for any proposal. This is not
@@ -68,11 +70,19 @@ def as_top_level_api(logdensity_fn: LogDensity, proposal: Proposal) -> SamplingA
     References:
         Sethi (2009), chapter 4, with the repairs that make it exact.
     """
-    return build_sampling_algorithm(build_kernel(), init, logdensity_fn, kernel_args=(proposal,))
+
+    init = staticmethod(init)
+    build_kernel = staticmethod(build_kernel)
+
+    def __call__(self, logdensity_fn: LogDensity, proposal: Proposal) -> "SamplingAlgorithm":
+        from blackjax.base import build_sampling_algorithm
+
+        return build_sampling_algorithm(
+            build_kernel(), init, logdensity_fn, kernel_args=(proposal,)
+        )
 
 
-ddhmc = GenerateSamplingAPI(as_top_level_api, init, build_kernel)
-ddhmc.__doc__ = as_top_level_api.__doc__
+ddhmc = _Algorithm()
 
 
 def ddhmc_adaptation(
@@ -80,7 +90,7 @@ def ddhmc_adaptation(
     proposal: Proposal,
     *,
     target_acceptance_rate: float = TARGET_ACCEPTANCE,
-) -> AdaptationAlgorithm:
+) -> "AdaptationAlgorithm":
     """Warm-up: refit each chart, move weights toward the mass seen, and tune the steps.
 
     ``run(rng_key, position, num_steps=500)`` returns ``((state, parameters), info)``, as
@@ -95,6 +105,9 @@ def ddhmc_adaptation(
         >>> (state, parameters), _ = warmup.run(jax.random.key(1), 0.0)
         >>> sampler = dd.ddhmc(logdensity, **parameters)
     """
+    from blackjax.adaptation.base import AdaptationResults
+    from blackjax.base import AdaptationAlgorithm
+
     check_target_acceptance(target_acceptance_rate, "target_acceptance_rate")
     kernel = build_kernel()
 

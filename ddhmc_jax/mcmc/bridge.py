@@ -1,10 +1,9 @@
 """The normalising constant, by bridge sampling between the draws and the table's mixture."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from blackjax import diagnostics
 from jaxtyping import Array, Float, Int
 from scipy.optimize import root_scalar
 from scipy.special import expit, softmax
@@ -14,7 +13,6 @@ from ddhmc_jax.mcmc.laws import draw_discrete
 from ddhmc_jax.mcmc.proposal import Proposal, freedoms
 
 _LEAST_OVERLAP = 20
-_effective_sample_size = jax.jit(diagnostics.effective_sample_size)
 
 
 class Evidence(NamedTuple):
@@ -47,7 +45,9 @@ def mixture_draw(
 
 
 def bridge(
-    at_draws: Float[np.ndarray, "chains draws"], at_proposals: Float[np.ndarray, "chains draws"]
+    at_draws: Float[np.ndarray, "chains draws"],
+    at_proposals: Float[np.ndarray, "chains draws"],
+    effective_size: Callable[[np.ndarray], float],
 ) -> Evidence:
     """Meng and Wong's optimal bridge, from ``log π - log q`` at draws of ``π`` and of ``q``.
 
@@ -67,9 +67,7 @@ def bridge(
 
     offset = root_scalar(imbalance, bracket=(-1e8, 1e8)).root
     from_draws, from_proposals = shares(offset)
-    varies = from_draws.std() > 1e-6
-    effective = float(_effective_sample_size(from_draws)) if varies else from_draws.size
-    effective = min(effective, from_draws.size)
+    effective = effective_size(from_draws) if from_draws.std() > 1e-6 else from_draws.size
     if not from_draws.mean() * effective > _LEAST_OVERLAP:
         raise ValueError(
             "The draws overlap the table's mixture too little to estimate the evidence. Run "
