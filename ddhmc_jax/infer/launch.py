@@ -9,7 +9,7 @@ import numpy as np
 from jax.core import Tracer, eval_context
 from jaxtyping import UInt32
 
-from ddhmc_jax.infer.checks import checked_latents, explain_no_density
+from ddhmc_jax.infer.checks import checked_latents, explain_no_density, improper_sites
 from ddhmc_jax.infer.guesses import Guesses, guessed_starts
 from ddhmc_jax.infer.model import BoundModel, Latents
 from ddhmc_jax.mcmc import algorithm
@@ -21,7 +21,12 @@ from ddhmc_jax.mcmc.search.domain import covers
 from ddhmc_jax.mcmc.search.find import typical_points
 from ddhmc_jax.mcmc.search.landscape import Landscape
 from ddhmc_jax.mcmc.search.program import TracedDataError
-from ddhmc_jax.mcmc.search.rounds import NoFiniteDensityError, check_precision, search
+from ddhmc_jax.mcmc.search.rounds import (
+    NoFiniteDensityError,
+    PrecisionError,
+    check_precision,
+    search,
+)
 from ddhmc_jax.mcmc.search.starts import Starts
 
 
@@ -61,6 +66,10 @@ def prepare(
         if options.proposal is None:
             raise
         return _from_proposal(model, latents, options.proposal)
+    except PrecisionError as error:
+        if improper := improper_sites(model):
+            error.add_note(f"Or the posterior is improper: check the priors of {improper}.")
+        raise
     except NoFiniteDensityError:
         with eval_context():
             raise NoFiniteDensityError(explain_no_density(model, latents.template)) from None

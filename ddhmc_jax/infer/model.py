@@ -84,7 +84,8 @@ class BoundModel:
     def trace(self, value_of: Callable[[Site], Any], rng_key: PRNGKeyArray | None = None) -> Trace:
         seeded = handlers.seed(self.model, jax.random.key(0) if rng_key is None else rng_key)
         model = handlers.substitute(seeded, substitute_fn=value_of)
-        return dict(handlers.trace(model).get_trace(*self.args, **self.kwargs))
+        kwargs = {name: _snapshot(value) for name, value in self.kwargs.items()}
+        return dict(handlers.trace(model).get_trace(*map(_snapshot, self.args), **kwargs))
 
 
 def unwrapped(distribution: Any) -> list[Any]:
@@ -92,6 +93,11 @@ def unwrapped(distribution: Any) -> list[Any]:
     wrappers = dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution
     inner = unwrapped(distribution.base_dist) if issubclass(type(distribution), wrappers) else []
     return [distribution, *inner]
+
+
+def _snapshot(argument: Any) -> Any:
+    """JAX remembers a NumPy array by its identity, and would miss a change in place."""
+    return argument.copy() if type(argument) is np.ndarray else argument
 
 
 def _value_at(z: Values, site: Site) -> Any:

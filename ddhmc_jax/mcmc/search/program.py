@@ -47,9 +47,8 @@ class Program:
         self._call = call
         self._data = jax.device_put(list(closed.consts))
         lowered = jax.jit(call, keep_unused=True).lower(self._data, examples)
-        text = lowered.as_text()
-        # The compiler's text gives a Python callback only a number; the jaxpr says which it is.
-        identity = text, structure, jaxpr if "callback" in text else None
+        # The compiler's text gives a Python callback only a number.
+        identity = lowered.as_text(), structure, _callbacks(jaxpr)
         digest = hashlib.sha256(str(identity).encode())
         self._code = digest.digest()
         for constant in self._data:
@@ -93,6 +92,15 @@ class Program:
         if len(_compiled) > _KEPT_PROGRAMS:
             _compiled.popitem(last=False)
         return partial(compiled, self._data)
+
+
+def _callbacks(jaxpr: Jaxpr) -> list[int]:
+    found = []
+    for equation in jaxpr.eqns:
+        if (callback := equation.params.get("callback")) is not None:
+            found.append(id(getattr(callback, "callback_func", callback)))
+        found += (one for inner in jaxprs_in_params(equation.params) for one in _callbacks(inner))
+    return found
 
 
 def _work(jaxpr: Jaxpr, repeated: bool) -> float:

@@ -28,6 +28,10 @@ class NoFiniteDensityError(ValueError):
     """No start had a finite density and gradient."""
 
 
+class PrecisionError(ValueError):
+    """Float32 has too few digits for the density."""
+
+
 def search(
     starts: Starts,
     guesses: Rows,
@@ -189,7 +193,7 @@ def check_precision(logdensities: np.ndarray | Array) -> None:
     heights = np.abs(np.asarray(logdensities))
     too_large = np.any((heights > _FLOAT32_LIMIT) & np.isfinite(heights))
     if heights.dtype != np.float64 and too_large:
-        raise ValueError(
+        raise PrecisionError(
             f"Near the mode, the log density passes {_FLOAT32_LIMIT:.0e}. Float32 "
             "rounds it so coarsely that the draws would be biased. Call `numpyro.enable_x64()` or "
             "`jax.config.update('jax_enable_x64', True)` first."
