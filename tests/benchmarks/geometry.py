@@ -27,7 +27,7 @@ from tests.problems.hard_geometry import HARD
 
 def one_seed(name, kernel, seed):
     problem = HARD[name]()
-    draws, chains = (5000, 4) if problem.cdf else (1000, 2)
+    draws, chains = (5000, 4) if problem.cdf else (2000, 1)
     mcmc, seconds = timed_run(
         kernel(problem.model), seed, 1000, draws, chains, by_map, fields=("num_steps",)
     )
@@ -46,7 +46,7 @@ def one_seed(name, kernel, seed):
 
 
 def measure(name, kernel):
-    runs = [one_seed(name, kernel, seed) for seed in range(4 if HARD[name]().cdf else 1)]
+    runs = [one_seed(name, kernel, seed) for seed in range(3 if HARD[name]().cdf else 1)]
     return {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
 
 

@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.modes {errors,times,tune,narrow} [problem ...]
 
-`errors` also takes the problems 5000_clips and 50_predictors.
+`errors` also takes the problems 5000_clips and 50_predictors, on four seeds.
 """
 
 import sys
@@ -24,7 +24,15 @@ DRAWS = (250, 500, 1000, 2500, 5000, 10_000)
 # Particles, moves a stage and leapfrog steps a move.
 SMC_LADDER = ((4000, 3, 5), (12_000, 3, 5), (32_000, 3, 5), (64_000, 3, 5), (64_000, 5, 5))
 # The draws a chain from which 9 of 10 seeds reach the goal, as `errors` prints them.
-DDHMC_DRAWS = {}
+DDHMC_DRAWS = {
+    "unequal_modes": 500,
+    "skewed_modes": 2500,
+    "cadence": 1000,
+    "labels": 1000,
+    "gallery": 1000,
+    "selection": 500,
+    "planet": 5000,
+}
 # The first rung that reached the goal on all the tuning seeds; `tune` finds it again.
 SMC_RUNG = {
     "unequal_modes": 3,
@@ -49,8 +57,8 @@ def errors_by_length(name, seed):
     ]
 
 
-def ten_seeds(name):
-    return np.array([errors_by_length(name, seed) for seed in range(10)])
+def many_seeds(name):
+    return np.array([errors_by_length(name, seed) for seed in range(4 if name in LARGE else 10)])
 
 
 def errors(names):
@@ -59,16 +67,18 @@ def errors(names):
     )
     for name in names:
         for x64 in (False, True) if name in CONTINUOUS else (False,):
-            table = in_fresh_process(ten_seeds, name, x64=x64)
+            table = in_fresh_process(many_seeds, name, x64=x64)
             passed, last = (table <= GOAL).sum(0), table[:, -1]
-            enough = next((n for i, n in enumerate(DRAWS) if passed[i:].min() >= 9), "more")
+            enough = next(
+                (n for i, n in enumerate(DRAWS) if passed[i:].min() >= 0.9 * len(table)), "more"
+            )
             precision = "float64" if x64 else "float32"
             print_row(name, precision, passed[-1], np.median(last), last.max(), enough)
 
 
-def time_ddhmc(name, draws, method):
+def time_ddhmc(name, draws):
     problem = PROBLEMS[name]()
-    mcmc, seconds = timed_run(dd.DDHMC(problem.model), 0, 500, draws, method=method)
+    mcmc, seconds = timed_run(dd.DDHMC(problem.model), 0, 500, draws)
     return problem.error(mcmc.get_samples()), seconds
 
 
@@ -102,10 +112,9 @@ def times(names):
             name, f"SMC {SMC_LADDER[SMC_RUNG[name]]}", error, peer.total, peer.running, "", ""
         )
         draws = DDHMC_DRAWS[name]
-        for method in ("vectorized", "sequential"):
-            error, own = in_fresh_process(time_ddhmc, name, draws, method)
-            ratios = peer.total / own.total, peer.running / own.running
-            print_row("", f"DDHMC, 4 x {draws}, {method}", error, own.total, own.running, *ratios)
+        error, own = in_fresh_process(time_ddhmc, name, draws)
+        ratios = peer.total / own.total, peer.running / own.running
+        print_row("", f"DDHMC, 4 x {draws}", error, own.total, own.running, *ratios)
 
 
 def narrow(_):

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax.core import Tracer, eval_jaxpr
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 from jaxtyping import PyTree
 
 _KEPT_PROGRAMS = 32
@@ -33,7 +33,8 @@ class Program:
 
     def __init__(self, function: Callable[..., PyTree], *examples: PyTree) -> None:
         closed, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
-        jaxpr, structure = closed.jaxpr, jax.tree.structure(result)
+        (jaxpr, literals), structure = _lift_literals(closed.jaxpr), jax.tree.structure(result)
+        num_constants = len(closed.consts)
         if any(isinstance(constant, Tracer) for constant in closed.consts):
             raise TracedDataError(
                 "The search for modes needs the data's values, but the data are traced, as they "
@@ -42,20 +43,18 @@ class Program:
             )
 
         def call(data: list[Any], arguments: PyTree) -> PyTree:
-            return structure.unflatten(eval_jaxpr(jaxpr, data, *jax.tree.leaves(arguments)))
+            inputs = *data[num_constants:], *jax.tree.leaves(arguments)
+            return structure.unflatten(eval_jaxpr(jaxpr, data[:num_constants], *inputs))
 
         self._call = call
-        self._data = jax.device_put(list(closed.consts))
+        self._data = jax.device_put([*closed.consts, *literals])
         lowered = jax.jit(call, keep_unused=True).lower(self._data, examples)
-        # The compiler's text gives a Python callback only a number.
-        identity = lowered.as_text(), structure, _callbacks(jaxpr)
-        digest = hashlib.sha256(str(identity).encode())
+        digest = hashlib.sha256(f"{lowered.as_text()}{structure}".encode())
+        for hidden in _hidden_inputs(jaxpr):
+            digest.update(hidden)
         self._code = digest.digest()
         for constant in self._data:
-            is_key = jax.numpy.issubdtype(constant.dtype, jax.dtypes.prng_key)
-            digest.update(
-                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
-            )
+            digest.update(_content(constant))
         self.fingerprint = digest.digest()
         costs = lowered.cost_analysis() or {}
         self.flops = float(costs.get("flops", 0) + 20 * costs.get("transcendentals", 0))
@@ -94,13 +93,42 @@ class Program:
         return partial(compiled, self._data)
 
 
-def _callbacks(jaxpr: Jaxpr) -> list[int]:
-    found = []
+def _lift_literals(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
+    """Turn array literals into leading inputs. Newer JAX holds data so, not as constants."""
+    inputs, values = [], []
+
+    def lifted(atom: Any) -> Any:
+        if not _is_array_literal(atom):
+            return atom
+        inputs.append(Var(atom.aval))
+        values.append(atom.val)
+        return inputs[-1]
+
+    equations = [eqn.replace(invars=list(map(lifted, eqn.invars))) for eqn in jaxpr.eqns]
+    names = jaxpr.debug_info.with_unknown_names()
+    return jaxpr.replace(invars=[*inputs, *jaxpr.invars], eqns=equations, debug_info=names), values
+
+
+def _hidden_inputs(jaxpr: Jaxpr) -> Iterator[bytes]:
+    """What the compiler's text may leave out: large arrays in inner functions, and callbacks."""
+    atoms = *jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)
+    yield from (_content(atom.val) for atom in atoms if _is_array_literal(atom))  # pyright: ignore
     for equation in jaxpr.eqns:
         if (callback := equation.params.get("callback")) is not None:
-            found.append(id(getattr(callback, "callback_func", callback)))
-        found += (one for inner in jaxprs_in_params(equation.params) for one in _callbacks(inner))
-    return found
+            yield str(id(getattr(callback, "callback_func", callback))).encode()
+        for parameter in jax.tree.leaves(equation.params):
+            yield from map(_content, getattr(parameter, "consts", ()))
+        for inner in jaxprs_in_params(equation.params):
+            yield from _hidden_inputs(inner)
+
+
+def _is_array_literal(atom: Any) -> bool:
+    return isinstance(atom, Literal) and np.ndim(atom.val) > 0
+
+
+def _content(array: Any) -> bytes:
+    is_key = isinstance(array, jax.Array) and jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
 
 
 def _work(jaxpr: Jaxpr, repeated: bool) -> float:
