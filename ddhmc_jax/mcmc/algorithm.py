@@ -32,7 +32,9 @@ Kernel = Callable[[PRNGKeyArray, DDHMCState, LogDensity, Proposal], tuple[DDHMCS
 def init(position: PyTree, logdensity_fn: LogDensity) -> DDHMCState:
     """The state at a position."""
     layout = Layout(position)
-    return as_state(layout, layout.flatten(logdensity_fn).point(*layout.split(position)))
+    return as_state(
+        layout, layout.flatten(logdensity_fn).traced_once().point(*layout.split(position))
+    )
 
 
 def build_kernel() -> Kernel:
@@ -42,7 +44,7 @@ def build_kernel() -> Kernel:
         rng_key: PRNGKeyArray, state: DDHMCState, logdensity_fn: LogDensity, proposal: Proposal
     ) -> tuple[DDHMCState, DDHMCInfo]:
         layout = Layout(state.position)
-        target, proposal = layout.flatten(logdensity_fn), suited(proposal, layout)
+        target, proposal = layout.flatten(logdensity_fn).traced_once(), suited(proposal, layout)
         point, info = transition(rng_key, as_point(state), target, proposal)
         return as_state(layout, point), info
 

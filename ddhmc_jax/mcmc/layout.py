@@ -70,8 +70,7 @@ class Layout:
             leaves = jax.tree.leaves(logdensity_fn(self.merge(x, d)))
             return [jnp.asarray(leaf, self.dtype) for leaf in leaves]
 
-        # However often the kernel calls it, the user's function is traced once.
-        return Target(jax.jit(terms, inline=True))
+        return Target(terms)
 
     def _of_kind(self, items: list, real: bool) -> list:
         return [item for item, kind in zip(items, self.is_real, strict=True) if kind == real]
@@ -88,6 +87,10 @@ class Target(NamedTuple):
     """The density on flat vectors."""
 
     term_arrays: FlatTerms
+
+    def traced_once(self) -> "Target":
+        """However often the kernel calls it, the user's function is traced once."""
+        return Target(jax.jit(self.term_arrays))
 
     def logdensity(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Float[Array, ""]:
         return sum((terms.sum() for terms in self.term_arrays(x, d)), jnp.zeros((), x.dtype))

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.core import Tracer, eval_jaxpr
-from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jaxtyping import PyTree
 
 _KEPT_PROGRAMS = 32
@@ -33,8 +33,7 @@ class Program:
 
     def __init__(self, function: Callable[..., PyTree], *examples: PyTree) -> None:
         closed, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
-        (jaxpr, literals), structure = _lift_literals(closed.jaxpr), jax.tree.structure(result)
-        num_constants = len(closed.consts)
+        jaxpr, structure = closed.jaxpr, jax.tree.structure(result)
         if any(isinstance(constant, Tracer) for constant in closed.consts):
             raise TracedDataError(
                 "The search for modes needs the data's values, but the data are traced, as they "
@@ -43,11 +42,10 @@ class Program:
             )
 
         def call(data: list[Any], arguments: PyTree) -> PyTree:
-            inputs = *data[num_constants:], *jax.tree.leaves(arguments)
-            return structure.unflatten(eval_jaxpr(jaxpr, data[:num_constants], *inputs))
+            return structure.unflatten(eval_jaxpr(jaxpr, data, *jax.tree.leaves(arguments)))
 
         self._call = call
-        self._data = jax.device_put([*closed.consts, *literals])
+        self._data = jax.device_put(list(closed.consts))
         lowered = jax.jit(call, keep_unused=True).lower(self._data, examples)
         digest = hashlib.sha256(f"{lowered.as_text()}{structure}".encode())
         for hidden in _hidden_inputs(jaxpr):
@@ -93,26 +91,10 @@ class Program:
         return partial(compiled, self._data)
 
 
-def _lift_literals(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
-    """Turn array literals into leading inputs. Newer JAX holds data so, not as constants."""
-    inputs, values = [], []
-
-    def lifted(atom: Any) -> Any:
-        if not _is_array_literal(atom):
-            return atom
-        inputs.append(Var(atom.aval))
-        values.append(atom.val)
-        return inputs[-1]
-
-    equations = [eqn.replace(invars=list(map(lifted, eqn.invars))) for eqn in jaxpr.eqns]
-    names = jaxpr.debug_info.with_unknown_names()
-    return jaxpr.replace(invars=[*inputs, *jaxpr.invars], eqns=equations, debug_info=names), values
-
-
 def _hidden_inputs(jaxpr: Jaxpr) -> Iterator[bytes]:
     """What the compiler's text may leave out: large arrays in inner functions, and callbacks."""
     atoms = *jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)
-    yield from (_content(atom.val) for atom in atoms if _is_array_literal(atom))  # pyright: ignore
+    yield from (_content(atom.val) for atom in atoms if isinstance(atom, Literal))
     for equation in jaxpr.eqns:
         if (callback := equation.params.get("callback")) is not None:
             yield str(id(getattr(callback, "callback_func", callback))).encode()
@@ -120,10 +102,6 @@ def _hidden_inputs(jaxpr: Jaxpr) -> Iterator[bytes]:
             yield from map(_content, getattr(parameter, "consts", ()))
         for inner in jaxprs_in_params(equation.params):
             yield from _hidden_inputs(inner)
-
-
-def _is_array_literal(atom: Any) -> bool:
-    return isinstance(atom, Literal) and np.ndim(atom.val) > 0
 
 
 def _content(array: Any) -> bytes:
