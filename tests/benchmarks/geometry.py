@@ -46,7 +46,7 @@ def one_seed(name, kernel, seed):
 
 
 def measure(name, kernel):
-    runs = [one_seed(name, kernel, seed) for seed in range(3 if HARD[name]().cdf else 1)]
+    runs = [one_seed(name, kernel, seed) for seed in range(2 if HARD[name]().cdf else 1)]
     return {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
 
 

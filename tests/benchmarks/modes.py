@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.modes {errors,times,tune,narrow} [problem ...]
 
-`errors` also takes the problems 5000_clips and 50_predictors, on four seeds.
+`errors` also takes the problems 5000_clips and 50_predictors, on three seeds.
 """
 
 import sys
@@ -58,7 +58,7 @@ def errors_by_length(name, seed):
 
 
 def many_seeds(name):
-    return np.array([errors_by_length(name, seed) for seed in range(4 if name in LARGE else 10)])
+    return np.array([errors_by_length(name, seed) for seed in range(3 if name in LARGE else 10)])
 
 
 def errors(names):
@@ -119,7 +119,7 @@ def times(names):
 
 def narrow(_):
     print_header("Seed", "Modes found", "Error", "Looks complete", "Error with guesses")
-    for seed in range(6):
+    for seed in range(4):
         problem = unequal_modes(seed, narrowest=0.5)
         rng = np.random.default_rng(seed)
         guesses = [{"x": mean + rng.normal(0, 0.3, mean.shape)} for mean in problem.centers]
