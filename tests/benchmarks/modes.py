@@ -28,7 +28,7 @@ DDHMC_DRAWS = {
     "unequal_modes": 500,
     "skewed_modes": 2500,
     "cadence": 1000,
-    "labels": 1000,
+    "labels": 2500,
     "gallery": 1000,
     "selection": 500,
     "planet": 5000,
