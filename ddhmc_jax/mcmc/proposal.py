@@ -114,7 +114,9 @@ def standing(proposal: Proposal, x: Float[Array, " dim"], d: Int[Array, " discre
     # Where NUTS already follows the main mode's tails, a border with the broad candidate only
     # turns moves away, so the broad one keeps just what lies much further out.
     retreats = proposal.tuning.borrows & proposal.tuning.uses_nuts[MAIN]
-    log_r = jax.nn.log_softmax(log_draw + log_students(proposal, x) - _RETREAT * retreats)
+    # A refit's noise costs the mode a little density in every dimension.
+    retreat = (_RETREAT + x.size) * retreats
+    log_r = jax.nn.log_softmax(log_draw + log_students(proposal, x) - retreat)
     typical = jnp.broadcast_to(typical, log_r.shape)
     return Standing(log_r, log_r + proposal.charts.log_det - log_draw, typical)
 

@@ -18,6 +18,7 @@ _MAX_DENSE_MOMENTS = 100
 _SHORTEST_WINDOW = 10
 _TRUSTED_WINDOW = 40
 _REFIT_SHARE = 0.85
+_FURTHEST_DRAW = 5.0
 _SMALLEST_SPLIT_STEP = 0.15
 _STEP_RANGE = (1e-8, 2.0)
 
@@ -62,7 +63,10 @@ def adapt(
         (proposal.charts, proposal.tuning, state.experience), candidate
     )
     visits += 1
-    moments = _accumulate(moments, chart.whiten(point.x), chart.whiten_gradient(point.gradient))
+    # One excursion into a heavy tail would widen the chart until no step suits the core.
+    reach = jnp.where(tuning.uses_nuts & (moments.count > 0), _FURTHEST_DRAW, jnp.inf)
+    z = chart.whiten(point.x).clip(moments.point_mean - reach, moments.point_mean + reach)
+    moments = _accumulate(moments, z, chart.whiten_gradient(point.gradient))
 
     # Robbins-Monro starts from the search's step, which suits a mode that is seldom visited.
     gain = 2 * (moments.count + 3) ** -0.65

@@ -27,9 +27,9 @@ from tests.problems.hard_geometry import HARD
 
 def one_seed(name, kernel, seed):
     problem = HARD[name]()
-    draws, chains = (5000, 4) if problem.cdf else (2000, 1)
+    draws = 5000 if problem.cdf else 1000
     mcmc, seconds = timed_run(
-        kernel(problem.model), seed, 1000, draws, chains, by_map, fields=("num_steps",)
+        kernel(problem.model), seed, 1000, draws, 4, by_map, fields=("num_steps",)
     )
     samples, fields = mcmc.get_samples(True), mcmc.get_extra_fields()
     watched, ess = np.ravel(samples[problem.watched]), worst_ess(as_columns(samples, samples))
@@ -46,15 +46,14 @@ def one_seed(name, kernel, seed):
 
 
 def measure(name, kernel):
-    runs = [one_seed(name, kernel, seed) for seed in range(2 if HARD[name]().cdf else 1)]
+    seeds = range(6 if HARD[name]().cdf else 1)
+    runs = [in_fresh_process(one_seed, name, kernel, seed) for seed in seeds]
     return {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
 
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or HARD:
-        rows = {
-            kernel.__name__: in_fresh_process(measure, name, kernel) for kernel in (dd.DDHMC, NUTS)
-        }
+        rows = {kernel.__name__: measure(name, kernel) for kernel in (dd.DDHMC, NUTS)}
         print_header(name, *rows["NUTS"])
         for sampler, row in rows.items():
             print_row(sampler, *row.values())

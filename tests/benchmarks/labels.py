@@ -27,5 +27,6 @@ if __name__ == "__main__":
     print_header(
         "Sampler", "Draws", "Share of each order", "ESS", "Seconds", "ESS/s", "Less compiling"
     )
-    for sampler, draws in (("DiscreteHMCGibbs", 2000), ("DDHMC", 2000), ("DDHMC", 20_000)):
-        print_row(sampler, draws, *in_fresh_process(measure, sampler, 500, draws))
+    for draws in (2000, 20_000):
+        for sampler in ("DiscreteHMCGibbs", "DDHMC"):
+            print_row(sampler, draws, *in_fresh_process(measure, sampler, 500, draws))
