@@ -1,8 +1,19 @@
 """Data-driven Hamiltonian Monte Carlo for NumPyro and BlackJAX."""
 
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.features.cycles import gait_cycle
+from ddhmc_jax.features.dtw.distance import Alignment, dtw, dtw_matrix, dtw_path
+from ddhmc_jax.features.energy import Energies, action, energies, hes, normalize, springs
+from ddhmc_jax.features.hog import hog
+from ddhmc_jax.features.outline import landmarks
+from ddhmc_jax.features.shape import shape_distance
+from ddhmc_jax.features.templates import gai, gai_distance, gei, mei, mhi
+from ddhmc_jax.features.tracks import MissingDataWarning
 from ddhmc_jax.infer.evidence import log_evidence
 from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.summary import ModeSummary, mode_summary
+from ddhmc_jax.io.read import read, read_all
+from ddhmc_jax.io.sources import ReadError
 from ddhmc_jax.mcmc.algorithm import DDHMCState, ddhmc, ddhmc_adaptation
 from ddhmc_jax.mcmc.bridge import Evidence
 from ddhmc_jax.mcmc.proposal import Proposal
@@ -11,14 +22,38 @@ from ddhmc_jax.mcmc.transition import DDHMCInfo
 
 __all__ = [
     "DDHMC",
+    "Alignment",
+    "Clip",
     "DDHMCInfo",
     "DDHMCState",
+    "Energies",
     "Evidence",
+    "MissingDataWarning",
     "ModeSummary",
     "Proposal",
+    "ReadError",
+    "action",
     "ddhmc",
     "ddhmc_adaptation",
+    "dtw",
+    "dtw_matrix",
+    "dtw_path",
+    "energies",
     "find_proposal",
+    "gai",
+    "gai_distance",
+    "gait_cycle",
+    "gei",
+    "hes",
+    "hog",
+    "landmarks",
     "log_evidence",
+    "mei",
+    "mhi",
     "mode_summary",
+    "normalize",
+    "read",
+    "read_all",
+    "shape_distance",
+    "springs",
 ]

@@ -21,7 +21,12 @@ PAGES = [
     for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if BLOCK.search(p.read_text("utf-8"))
 ]
-MAY_IMPORT = {"infer": {"infer", "mcmc"}, "mcmc": {"mcmc"}}
+BELOW = {
+    "plots": {"io", "recognition", "infer", "mcmc", "features", "lds"},
+    "io": {"recognition", "infer", "mcmc", "features", "lds"},
+    "recognition": {"infer", "mcmc", "features", "lds"},
+    "infer": {"mcmc"},
+}
 
 
 @pytest.fixture
@@ -82,10 +87,11 @@ def test_radial_velocity(run_example, tmp_path):
 def test_imports_point_down_the_layout():
     for path in ROOT.glob("ddhmc_jax/*/**/*.py"):
         folder = path.relative_to(ROOT).parts[1]
+        allowed = {folder, *BELOW.get(folder, ())}
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         for module in (node.module for node in nodes if isinstance(node, ast.ImportFrom)):
             package, _, rest = module.partition(".")
-            assert package != "ddhmc_jax" or rest.split(".")[0] in MAY_IMPORT[folder], path
+            assert package != "ddhmc_jax" or rest.split(".")[0] in allowed, path
             assert package != "numpyro" or folder == "infer", path
 
 

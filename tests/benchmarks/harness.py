@@ -76,3 +76,13 @@ def print_header(*cells):
     print()
     print_row(*cells)
     print("|" + "---|" * len(cells))
+
+
+def best_time(function, *args, seconds=1.0, **kwargs):
+    """The fastest of the calls that fit in about a second, after a first that is not counted."""
+    times = []
+    while len(times) < 2 or sum(times[1:]) < seconds:
+        start = time.perf_counter()
+        jax.block_until_ready(function(*args, **kwargs))
+        times.append(time.perf_counter() - start)
+    return min(times[1:])

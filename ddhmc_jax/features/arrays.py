@@ -1,0 +1,107 @@
+"""Checks on users' arrays, and padding that lets clips of many lengths share one compilation."""
+
+import numbers
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+# NumPy where the values are known, and JAX where they are traced.
+AnyArray = Any
+Tree = TypeVar("Tree")
+
+UP_AXES = ("+x", "-x", "+y", "-y", "+z", "-z")
+
+
+def is_traced(*trees: object) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree_util.tree_leaves(trees))
+
+
+def namespace(*arrays: object) -> Any:
+    return jnp if is_traced(arrays) else np
+
+
+def real_dtype() -> np.dtype:
+    return jnp.result_type(float)
+
+
+def as_numbers(name: str, value: Any) -> AnyArray:
+    """A non-empty array of real numbers. Masked entries become NaN."""
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(float).filled(np.nan)
+    try:
+        array = value if isinstance(value, Tracer) else np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        array = jnp.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise TypeError(
+            f"`{name}` must hold real numbers, but is a {type(value).__name__} of {array.dtype}."
+        )
+    if not array.size:
+        raise ValueError(f"`{name}` is empty: its shape is {array.shape}.")
+    return array
+
+
+def as_finite(name: str, value: Any, keep_type: bool = False) -> AnyArray:
+    """Floats, which are refused unless finite. Traced values cannot be checked."""
+    array = as_numbers(name, value)
+    if not isinstance(array, Tracer) and not np.isfinite(array).all():
+        where = tuple(np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist())
+        raise ValueError(
+            f"`{name}` is NaN or infinite at {where}. Remove or fill such values; for tracks, "
+            "`Clip.from_tracks` fills them."
+        )
+    return array if array.dtype.kind == "f" or keep_type else array.astype(float)
+
+
+def as_positive(name: str, value: Any, zero: bool = False) -> Any:
+    array = as_numbers(name, value)
+    if isinstance(array, Tracer):
+        return array
+    if array.ndim or not (0 < array < np.inf or (zero and array == 0)):
+        least = "zero or a positive number" if zero else "a positive number"
+        raise ValueError(f"`{name}` must be {least}, not {value!r}.")
+    return float(array)
+
+
+def as_count(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"`{name}` must be a whole number, not {value!r}.")
+    if not least <= int(value) <= most:
+        span = f"at least {least}" if most == np.inf else f"from {least} to {most}"
+        raise ValueError(f"`{name}` must be {span}, not {value}.")
+    return int(value)
+
+
+def check_choice(name: str, value: object, choices: Any) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {list(choices)}, not {value!r}.")
+
+
+def bucket(length: int, smallest: int = 64) -> int:
+    """The padded length: a power of two, or past 1,024 a quarter of the way to the next."""
+    power = max(1 << (int(length) - 1).bit_length(), smallest)
+    return power if power <= 1024 else -(-length // (power // 8)) * (power // 8)
+
+
+def padded(array: AnyArray, length: int | None = None) -> AnyArray:
+    """Repeat the last frame. A traced array is compiled by shape anyway, and needs no bucket."""
+    if length is None:
+        length = len(array) if isinstance(array, Tracer) else bucket(len(array))
+    xp = namespace(array)
+    return xp.concatenate([array, array[-1:].repeat(length - len(array), axis=0)])
+
+
+def trimmed(tree: Tree, length: int) -> Tree:
+    """Drop the padding. On the device, each new length would compile a slice."""
+
+    def trim(array: AnyArray) -> AnyArray:
+        if isinstance(array, Tracer) or len(array) == length:
+            return array[:length] if len(array) > length else array
+        return jax.device_put(np.asarray(array)[:length])
+
+    return jax.tree.map(trim, tree)

@@ -1,0 +1,110 @@
+"""What every reader needs: text, rows of numbers, optional libraries and errors."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+MAX_TEXT_BYTES = 2**29
+
+
+class ReadError(ValueError):
+    """A file is damaged, ambiguous or not of its kind. The message starts with its name.
+
+    Example:
+        >>> import pathlib, tempfile, ddhmc_jax as dd
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     (path := pathlib.Path(folder, "empty.bvh")).touch()
+        ...     try:
+        ...         dd.read(path)
+        ...     except dd.ReadError as error:
+        ...         print(str(error).endswith("empty.bvh: line 1: The file is empty."))
+        True
+    """
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ReadError:
+        raise
+    except ValueError as error:
+        raise ReadError(f"{path}: {error}") from error
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Libraries fail on a damaged file with exceptions of every type."""
+    try:
+        yield
+    except (ImportError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise ValueError(f"It is damaged, cut short, or not {kind}: {error}") from error
+
+
+def extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs '{module}'. Install it with: pip install 'ddhmc-jax[io]'"
+        ) from error
+
+
+def read_lines(path: Path) -> list[str]:
+    from charset_normalizer import from_bytes
+
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise ValueError(f"Text files are limited to {MAX_TEXT_BYTES >> 20} MiB. Split it.")
+    text = from_bytes(
+        path.read_bytes(), cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"], threshold=1.0
+    ).best()
+    if text is None:
+        raise ValueError("line 1: This is not text in UTF-8, UTF-16 or Windows-1252.")
+    lines = str(text).splitlines()
+    if not any(map(str.strip, lines)):
+        raise ValueError("line 1: The file is empty.")
+    return lines
+
+
+def number_rows(
+    rows: Sequence[str], line_numbers: Sequence[int], width: int
+) -> Float[np.ndarray, "rows width"]:
+    """Rows of ``width`` numbers between spaces. NaN is allowed."""
+
+    def parse(rows: Sequence[str]) -> np.ndarray | None:
+        try:
+            values = np.loadtxt(rows, ndmin=2, comments=None)
+        except ValueError:
+            return None
+        return values if values.shape == (len(rows), width) and not np.isinf(values).any() else None
+
+    if rows[0].strip() and (values := parse(rows)) is not None:
+        return values
+    # Some exporters follow the computer's locale, and write decimal commas.
+    rows = [row.strip().replace(",", ".") or "nothing" for row in rows]
+    if (values := parse(rows)) is not None:
+        return values
+    row, line = next(
+        pair for pair in zip(rows, line_numbers, strict=True) if parse(pair[:1]) is None
+    )
+    count = len(row.split())
+    found = f"found {count}" if count != width and row != "nothing" else f"found '{row[:60]}'"
+    raise ValueError(f"line {line}: Expected {width} finite numbers, but {found}.")
+
+
+def numbers(words: Sequence[str], line: int, count: int) -> Float[np.ndarray, " count"]:
+    """A few finite numbers in a header."""
+    try:
+        values = np.array([float(word.replace(",", ".")) for word in words])
+    except ValueError:
+        values = np.zeros(0)
+    if len(values) != count or not np.isfinite(values).all():
+        raise ValueError(f"line {line}: Expected {count} numbers, but found {list(words[:8])}.")
+    return values
