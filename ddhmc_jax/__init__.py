@@ -16,34 +16,53 @@ from ddhmc_jax.io.read import read, read_all
 from ddhmc_jax.io.sources import ReadError
 from ddhmc_jax.mcmc.algorithm import DDHMCState, ddhmc, ddhmc_adaptation
 from ddhmc_jax.mcmc.bridge import Evidence
+from ddhmc_jax.mcmc.guide import guided
+from ddhmc_jax.mcmc.presets import ddhmc_motion, ddhmc_shape
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.find import find_proposal
 from ddhmc_jax.mcmc.transition import DDHMCInfo
+from ddhmc_jax.recognition.evaluation import Evaluation, evaluate
+from ddhmc_jax.recognition.gallery import Gallery
+from ddhmc_jax.recognition.kernels import DDHMCMotion, DDHMCShape
+from ddhmc_jax.recognition.model import clip_model
+from ddhmc_jax.recognition.pathways import Pathway
+from ddhmc_jax.recognition.recognize import Recognition, recognize
 
 __all__ = [
     "DDHMC",
     "Alignment",
     "Clip",
     "DDHMCInfo",
+    "DDHMCMotion",
+    "DDHMCShape",
     "DDHMCState",
     "Energies",
+    "Evaluation",
     "Evidence",
+    "Gallery",
     "MissingDataWarning",
     "ModeSummary",
+    "Pathway",
     "Proposal",
     "ReadError",
+    "Recognition",
     "action",
+    "clip_model",
     "ddhmc",
     "ddhmc_adaptation",
+    "ddhmc_motion",
+    "ddhmc_shape",
     "dtw",
     "dtw_matrix",
     "dtw_path",
     "energies",
+    "evaluate",
     "find_proposal",
     "gai",
     "gai_distance",
     "gait_cycle",
     "gei",
+    "guided",
     "hes",
     "hog",
     "landmarks",
@@ -54,6 +73,7 @@ __all__ = [
     "normalize",
     "read",
     "read_all",
+    "recognize",
     "shape_distance",
     "springs",
 ]

@@ -92,7 +92,7 @@ def test_imports_point_down_the_layout():
         for module in (node.module for node in nodes if isinstance(node, ast.ImportFrom)):
             package, _, rest = module.partition(".")
             assert package != "ddhmc_jax" or rest.split(".")[0] in allowed, path
-            assert package != "numpyro" or folder == "infer", path
+            assert package != "numpyro" or folder == "infer" or not rest, path
 
 
 def test_importing_changes_no_setting():

@@ -7,7 +7,7 @@ import pytest
 from jax.scipy.stats import norm
 from scipy import special, stats
 
-from ddhmc_jax.mcmc import dynamics, transition
+from ddhmc_jax.mcmc import dynamics, guide, transition
 from ddhmc_jax.mcmc.chart import Chart
 from ddhmc_jax.mcmc.control import choose, pick, take_row
 from ddhmc_jax.mcmc.laws import Group, TableLaw, score
@@ -21,7 +21,7 @@ SDS = np.array([[0.4, 1.0], [1.2, 0.5], [0.6, 0.6], [0.9, 0.3]])
 EDGES = np.array([-np.inf, -1.0, 0.3, 1.3, np.inf])
 
 
-def poor_table(discrete):
+def poor_table(discrete, screened=False):
     """Wrong places, shapes and weights; coarse steps; both kinds of local move; one empty row."""
     centers = np.array([[0.0, 0.0], [-1.0, 1.0], [1.5, 0.0], [0.0, -1.5], [0.0, 0.0]])
     roots = np.array(
@@ -44,6 +44,8 @@ def poor_table(discrete):
         np.zeros((5, int(discrete)), int),
         *(((law,), (group,)) if discrete else ()),
     )
+    if screened:
+        table = guide.guided(table, np.log([5, 1, 1, 3]), np.array([3.0, -2.0, 1.0, 0.0]))
     return jax.tree.map(jnp.asarray, table)
 
 
@@ -88,6 +90,32 @@ def drift(discrete, steps=STEPS, table=None, kernel=transition.transition):
 @pytest.mark.parametrize("discrete", [False, True], ids=["continuous", "mixed"])
 def test_the_transition_is_invariant(discrete, precision):
     assert drift(discrete)[0] > LEVEL
+
+
+def test_the_screened_transition_is_invariant():
+    assert drift(True, table=poor_table(True, screened=True))[0] > LEVEL
+
+
+def step_three_divides_by_the_unclipped_ratio(monkeypatch):
+    def wrong(target, charts, path, start, momentum):
+        move = dynamics.split_move(target, charts, path, start, momentum)
+        excess = guide.screen_excess(table, move.point.d) - guide.screen_excess(table, start.d)
+        clipped = guide.screen_log_ratio(table, start.d, move.point.d)
+        return move._replace(log_ratio=move.log_ratio + clipped - excess)
+
+    table = poor_table(True, screened=True)
+    monkeypatch.setattr(transition, "split_move", wrong)
+    return {"table": table}
+
+
+def q_differs_at_the_two_ends(monkeypatch):
+    def wrong(table, d, goal_d):
+        one_row = table._replace(log_weights=jnp.log(jnp.eye(5)[2]))
+        change = guide.screen_excess(one_row, goal_d) - guide.screen_excess(table, d)
+        return jnp.clip(change, -np.log(5), np.log(5))
+
+    monkeypatch.setattr(transition, "screen_log_ratio", wrong)
+    return {"table": poor_table(True, screened=True)}
 
 
 def unnormalised_r(monkeypatch):
@@ -173,6 +201,8 @@ def nuts_and_sweep_share_one_test(_):
         (jump_keeps_the_old_step_size, False),
         (jump_keeps_the_old_length, False),
         (unnormalised_g, True),
+        (step_three_divides_by_the_unclipped_ratio, True),
+        (q_differs_at_the_two_ends, True),
         (second_half_keeps_d, True),
         (nuts_and_sweep_share_one_test, True),
     ],

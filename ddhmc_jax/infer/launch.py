@@ -11,6 +11,7 @@ from jaxtyping import UInt32
 
 from ddhmc_jax.infer.checks import checked_latents, explain_no_density, improper_sites
 from ddhmc_jax.infer.guesses import Guesses, guessed_starts
+from ddhmc_jax.infer.guide import SiteGuide
 from ddhmc_jax.infer.model import BoundModel, Latents
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.algorithm import DDHMCState
@@ -45,6 +46,7 @@ class SearchOptions:
     seed: int
     num_starts: int | None
     progress_bar: bool | None
+    guide: SiteGuide | None = None
 
 
 def prepare(
@@ -58,6 +60,8 @@ def prepare(
     if within is not None:
         ranges = checked_latents(within).ranges
         latents = latents._replace(ranges={name: ranges[name] for name in latents.ranges})
+    if options.guide is not None:
+        options.guide.check(latents)
     try:
         # Under parallel chains this is called inside `pmap`, but needs none of its tracers.
         with eval_context():
@@ -65,7 +69,7 @@ def prepare(
     except TracedDataError:
         if options.proposal is None:
             raise
-        return _from_proposal(model, latents, options.proposal)
+        return _from_proposal(model, latents, _guided(options, options.proposal, latents))
     except PrecisionError as error:
         if improper := improper_sites(model):
             error.add_note(f"Or the posterior is improper: check the priors of {improper}.")
@@ -89,13 +93,18 @@ def _from_search(
     rng = np.random.default_rng(options.seed)
     if options.proposal is None:
         starts = Starts(landscape, model.draw_start, latents.ranges, rng)
-        guesses, known = guessed_starts(model, options.guesses, starts)
+        hints = [] if options.guide is None else options.guide.guesses()
+        guesses, known = guessed_starts(model, [*options.guesses, *hints], starts)
         proposal = search(starts, guesses, known, options.num_starts, options.progress_bar)
     else:
         proposal = _checked(options.proposal, latents)
     points = algorithm.as_state(landscape.layout, typical_points(landscape, proposal, rng))
     check_precision(points.logdensity)
-    return Launch(fingerprint, proposal, points)
+    return Launch(fingerprint, _guided(options, proposal, latents), points)
+
+
+def _guided(options: SearchOptions, proposal: Proposal, latents: Latents) -> Proposal:
+    return proposal if options.guide is None else options.guide.applied(proposal, latents)
 
 
 def _checked(proposal: Proposal, latents: Latents) -> Proposal:

@@ -34,6 +34,7 @@ class _Fields(NamedTuple):
     diverging: Bool[Array, ""]
     candidate: Int[Array, ""]
     jump_accepted: Bool[Array, ""]
+    screened: Bool[Array, ""]
     adapt_state: AdaptState
     fingerprint: UInt32[Array, " words"]
     resumed: Bool[Array, ""]
@@ -74,7 +75,7 @@ def first_state(
     real, count, flag = (jnp.zeros((), kind) for kind in (point.logdensity.dtype, jnp.int32, bool))
     warmup = start_warmup(launch.proposal._replace(search=None))
     adapt_state = AdaptState(real, jnp.int32(num_warmup), warmup)
-    statistics = real, real, count, real, real, flag, count, flag
+    statistics = real, real, count, real, real, flag, count, flag, flag
     state = ChainState(count, {}, {}, *statistics, adapt_state, launch.fingerprint, flag, rng_key)
     return state.at(point)
 
@@ -115,6 +116,7 @@ def _move(state: ChainState, logdensity_fn: LogDensity) -> tuple[ChainState, DDH
         diverging=info.is_divergent,
         candidate=info.candidate,
         jump_accepted=info.jump_accepted,
+        screened=info.screened,
         adapt_state=AdaptState(info.step_size, num_warmup, warmup),
         resumed=False,
         rng_key=next_key,

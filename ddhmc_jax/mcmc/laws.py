@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax.mcmc.chart import AnyArray
 from ddhmc_jax.mcmc.control import pick
@@ -55,6 +55,13 @@ class CountLaw(NamedTuple):
 Law = TableLaw | CountLaw
 
 
+class Screen(NamedTuple):
+    """A cheap guess at the log posterior of each value, for the entries that it applies to."""
+
+    applies: Bool[AnyArray, " entries"]
+    log_scores: Float[AnyArray, " values"]
+
+
 class Group(NamedTuple):
     """Discrete entries with the same number of values, and how to update them.
 
@@ -72,6 +79,7 @@ class Group(NamedTuple):
     reach: Float[AnyArray, " entries"]
     colours: Int[AnyArray, " entries"] | None
     owners: Int[AnyArray, "colours terms"] | None
+    screen: Screen | None = None
 
     def read(self, d: Int[AnyArray, "*batch discrete"]) -> Int[AnyArray, "*batch entries"]:
         return (d if d.shape[-1] == self.members.size else d[..., self.members]) - self.low

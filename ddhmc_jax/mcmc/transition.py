@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ddhmc_jax.mcmc.control import choose, open_uniforms, pick, run_if, take_row
 from ddhmc_jax.mcmc.dynamics import energy, jump_path, local_path, split_move
+from ddhmc_jax.mcmc.guide import is_screened, screen_log_ratio
 from ddhmc_jax.mcmc.laws import draw_discrete
 from ddhmc_jax.mcmc.layout import Point, Target
 from ddhmc_jax.mcmc.nuts import NUM_UNIFORMS, nuts_move
@@ -33,6 +34,7 @@ class DDHMCInfo(NamedTuple):
         mover: The row whose tuning the local move used. It is the broad candidate's where the
             discrete values are not those that the responsible chart was made for.
         jump_accepted: Whether the chain jumped to another candidate.
+        screened: Whether a screen turned the jump away before the density was evaluated.
     """
 
     acceptance_rate: Float[Array, ""]
@@ -44,6 +46,7 @@ class DDHMCInfo(NamedTuple):
     candidate: Int[Array, ""]
     mover: Int[Array, ""]
     jump_accepted: Bool[Array, ""]
+    screened: Bool[Array, ""]
 
 
 class _Chain(NamedTuple):
@@ -82,6 +85,15 @@ def transition(
     goal_d = draw_discrete(proposal.groups, take_row(proposal.laws, goal), draws.for_jump)
     jump = jump_path(proposal.tuning, source, goal, plain | (source == goal), point.d, goal_d)
 
+    # A jump to where the chain stands would change nothing, so one mode costs no jumps.
+    stays, screened = (source == goal) & jnp.all(goal_d == point.d), jnp.bool_(False)
+    if is_screened(proposal):
+        # Delayed acceptance. One uniform serves both tests: min(1, ρ) min(1, ratio / ρ) in all.
+        log_rho, uniform = screen_log_ratio(proposal, point.d, goal_d), draws.thresholds[_JUMP]
+        screened = jnp.log(uniform) >= log_rho
+        raised = uniform * jnp.exp(jnp.maximum(log_rho, 0))
+        draws = draws._replace(thresholds=draws.thresholds.at[_JUMP].set(raised))
+
     # Both stages run through one loop body, so that the model is compiled once for them.
     def advance(chain: _Chain) -> _Chain:
         here, jumping = chain.info.candidate, chain.stage == _JUMP
@@ -115,17 +127,17 @@ def transition(
             candidate=jnp.where(accepted, there, here),
             mover=mover,
             jump_accepted=chain.info.jump_accepted | (accepted & (there != here)),
+            screened=screened,
         )
         kept = choose(accepted, (move.point, arrival), (chain.point, chain.standing))
         return _Chain(chain.stage + 1, *kept, info)
 
     real, count, flag = (jnp.zeros((), kind) for kind in (point.x.dtype, jnp.int32, bool))
     gradients = count + (point.d.size > 0)
-    info = DDHMCInfo(real + 1, flag, flag, -point.logdensity, gradients, real, source, source, flag)
-    # A jump to where the chain stands would change nothing, so one mode costs no jumps.
-    stays = (source == goal) & jnp.all(goal_d == point.d)
+    statistics = real + 1, flag, flag, -point.logdensity, gradients, real, source, source
+    stage = count + jnp.where(stays | screened, _LOCAL, _JUMP)
     chain = _Chain(
-        count + jnp.where(stays, _LOCAL, _JUMP), point, take_row(standings, source), info
+        stage, point, take_row(standings, source), DDHMCInfo(*statistics, flag, screened)
     )
     last = _LOCAL if point.x.size else _JUMP
     chain = jax.lax.while_loop(lambda chain: chain.stage <= last, advance, chain)

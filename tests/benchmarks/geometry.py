@@ -2,8 +2,8 @@
 
 python -m tests.benchmarks.geometry [problem ...]
 
-Bias is the Kolmogorov distance of the watched site from its exact posterior. The small problems
-are averaged over several seeds.
+Bias is the Kolmogorov distance of the watched site from its exact posterior. Figures are means
+over 6 seeds, or 3 for the two large models.
 """
 
 import sys
@@ -46,7 +46,7 @@ def one_seed(name, kernel, seed):
 
 
 def measure(name, kernel):
-    seeds = range(6 if HARD[name]().cdf else 1)
+    seeds = range(6 if HARD[name]().cdf else 3)
     runs = [in_fresh_process(one_seed, name, kernel, seed) for seed in seeds]
     return {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
 

@@ -1,0 +1,1 @@
+"""Galleries of clips, the kernels that they drive, and recognition."""

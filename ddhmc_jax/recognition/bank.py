@@ -1,0 +1,91 @@
+"""One pathway's features of many clips, ready to be compared with a query's."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import eval_context
+from jaxtyping import Array, Float, Int
+
+from ddhmc_jax.features.arrays import as_finite, padded, real_dtype
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.features.dtw.references import References
+from ddhmc_jax.features.dtw.rules import Rules
+from ddhmc_jax.recognition.pathways import Pathway
+
+_CHUNK = 128
+
+
+class Bank:
+    def __init__(self, pathway: Pathway, features: Sequence[np.ndarray]) -> None:
+        self.pathway, self.features = pathway, list(features)
+        self.warps = isinstance(pathway.distance, str)
+        self._packed: dict[np.dtype, Any] = {}
+        for index, feature in enumerate(features):
+            self.check(f"clips[{index}]", feature)
+
+    def check(self, name: str, feature: np.ndarray) -> None:
+        expected, found = (shape[self.warps :] for shape in (self.features[0].shape, feature.shape))
+        if expected != found or feature.ndim < self.warps:
+            raise ValueError(
+                f"Pathway '{self.pathway.name}' gives `{name}` a feature of shape {feature.shape}, "
+                f"but the gallery's first clip one of shape {self.features[0].shape}."
+            )
+
+    def cost(self) -> int:
+        """Roughly, the arithmetic of one comparison."""
+        return (
+            self.features[0].size * len(self.features[0]) ** self.warps
+            if self.features[0].ndim
+            else 1
+        )
+
+    def taking(self, members: Int[np.ndarray, " members"]) -> "Bank":
+        return Bank(self.pathway, [self.features[index] for index in members])
+
+    def distances(self, queries: Sequence[np.ndarray]) -> Float[np.ndarray, "queries clips"]:
+        distance, dtype = self.pathway.distance, real_dtype()
+        if dtype not in self._packed:
+            self._packed[dtype] = self._pack(dtype)
+        if isinstance(distance, str):
+            lengths = np.array([len(query) for query in queries])[:, None]
+            steps = np.sqrt(lengths) if distance == "sqeuclidean" else lengths
+            return self._packed[dtype].distances(queries, 0) / steps
+        with eval_context():
+            rows = [
+                [_against(distance, q, chunk) for chunk in self._packed[dtype]] for q in queries
+            ]
+        found = np.array([np.concatenate(row)[: len(self.features)] for row in rows], float)
+        if found.ndim != 2 or not np.isfinite(found).all():
+            raise ValueError(f"The distance of '{self.pathway.name}' must be one finite number.")
+        return found
+
+    def _pack(self, dtype: np.dtype) -> Any:
+        if isinstance(self.pathway.distance, str):
+            rules = Rules(self.pathway.distance, banded=False, free=True, asymmetric=True)
+            return References(self.features, rules, "clips")
+        starts = range(0, len(self.features), _CHUNK)
+        chunks = (np.array(self.features[start : start + _CHUNK], dtype) for start in starts)
+        with eval_context():
+            return [jax.device_put(padded(chunk, _CHUNK)) for chunk in chunks]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_packed": {}}
+
+
+def feature_of(pathway: Pathway, name: str, clip: Clip) -> np.ndarray:
+    try:
+        with eval_context():
+            feature = as_finite("feature", pathway.feature(clip))
+        if isinstance(pathway.distance, str) and feature.ndim:
+            Rules(pathway.distance, False, True, True).prepared("feature", feature)
+    except ValueError as error:
+        raise ValueError(f"Pathway '{pathway.name}' fails on `{name}`, {clip}: {error}") from error
+    return feature
+
+
+@partial(jax.jit, static_argnums=0)
+def _against(distance: Callable[[Array, Array], Array], query: Array, chunk: Array) -> Array:
+    return jax.vmap(distance, (None, 0))(query, chunk)

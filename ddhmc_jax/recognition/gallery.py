@@ -1,0 +1,282 @@
+"""Known clips, and how far a query lies from each."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+from jax.core import eval_context
+from jaxtyping import Array, Float, Int
+from tqdm.auto import tqdm
+
+from ddhmc_jax.features.arrays import check_choice
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.recognition.bank import Bank, feature_of
+from ddhmc_jax.recognition.calibration import Calibration, calibrate
+from ddhmc_jax.recognition.conform import conformed
+from ddhmc_jax.recognition.pathways import Pathway, built_in, common_rate, default_pathways
+from ddhmc_jax.recognition.weights import kde_log_weights
+
+Clips = Iterable[Clip] | Mapping[Any, Clip]
+
+MAX_MATRIX = 5000
+_PROBES = 200
+_RIVALS = 500
+
+
+class Gallery:
+    """Clips to compare queries with. It does not change once made; see :meth:`extended`.
+
+    A query's posterior over the clips is ``exp(-Σ D / T)``, summed over the pathways. With labels,
+    the temperatures ``T`` are learned by leaving out one group at a time, and a pathway that does
+    not help gets an infinite one. Without, each ``T`` is a fixed share of its distances' spread.
+
+    Args:
+        clips: A list of clips, or a dict such as :func:`read_all` gives.
+        labels: Each clip's class.
+        groups: What each clip shares with others that a query will not, such as its actor.
+        pathways: :class:`Pathway` objects, or any of ``"shape"``, ``"hes"``, ``"gei"``, ``"gai"``
+            and ``"hog"``. By default, all that apply.
+        progress_bar: By default, slow work shows one in terminals and notebooks.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> def orbit(turns):
+        ...     angle = np.linspace(0, 2 * np.pi * turns, 40)
+        ...     return dd.Clip.from_tracks(np.stack([np.cos(angle), np.sin(angle)], 1), fps=20)
+        >>> gallery = dd.Gallery([orbit(1), orbit(2), orbit(3)])
+        >>> int(gallery.distances(orbit(2.1)).argmin())
+        1
+    """
+
+    def __init__(
+        self,
+        clips: Clips,
+        labels: Iterable[Any] | None = None,
+        groups: Iterable[Any] | None = None,
+        pathways: Sequence[str | Pathway] | None = None,
+        *,
+        progress_bar: bool | None = None,
+    ) -> None:
+        given = _listed(clips)
+        example = conformed("clips[0]", given[0][1], given[0][1])
+        self.example, self.progress_bar = example, progress_bar
+        known = [
+            conformed(f"clips[{index}]", clip, example) for index, (_, clip) in enumerate(given)
+        ]
+        self.rate = common_rate(known)
+        pathways = default_pathways(example) if pathways is None else pathways
+        pathways = [pathways] if isinstance(pathways, str | Pathway) else list(pathways)
+        self.pathways = tuple(
+            way if isinstance(way, Pathway) else built_in(way, known, self.rate) for way in pathways
+        )
+        if not pathways or len({way.name for way in self.pathways}) < len(pathways):
+            raise ValueError("`pathways` must hold at least one, each with a name of its own.")
+        self.clips: tuple[Clip, ...] = ()
+        self.names: tuple[str, ...] = ()
+        self.labels: tuple[Any, ...] | None = None if labels is None else ()
+        self.groups: tuple[Any, ...] | None = None if groups is None else ()
+        self.banks: list[Bank] = []
+        self._append(given, labels, groups)
+
+    def extended(
+        self, clips: Clips, labels: Iterable[Any] | None = None, groups: Iterable[Any] | None = None
+    ) -> Self:
+        """A new gallery with more clips. It keeps known features, and relearns temperatures."""
+        gallery = copy.copy(self)
+        gallery._append(_listed(clips), labels, groups)
+        return gallery
+
+    def distances(self, query: Clip, pathway: str | None = None) -> Float[Array, " clips"]:
+        """``Σ D / T`` for each clip, or one pathway's ``D``. A model indexes it by clip."""
+        found = self.pathway_distances([query])[:, 0]
+        found = (
+            self.calibration.weights @ found if pathway is None else found[self.index_of(pathway)]
+        )
+        with eval_context():
+            return jax.device_put(found)
+
+    def log_weights(
+        self, query: Clip, pathway: str, estimator: str = "gibbs"
+    ) -> Float[np.ndarray, " clips"]:
+        """A proposal over the clips, up to a constant, from one pathway's distances.
+
+        ``"gibbs"`` gives ``-D / T``. ``"kde"`` weights a clip by the reciprocal of the estimated
+        share of distances below its own, which needs no temperature.
+        """
+        check_choice("estimator", estimator, ("gibbs", "kde"))
+        index = self.index_of(pathway)
+        found = self.pathway_distances([query])[index, 0]
+        if estimator == "kde":
+            return kde_log_weights(found)
+        return -self.calibration.proposal_weights[index] * found
+
+    def distance_matrix(self, pathway: str | None = None) -> Float[np.ndarray, "clips clips"]:
+        """:meth:`distances` with each of the gallery's clips as the query of a row."""
+        if pathway is None:
+            return np.tensordot(self.calibration.weights, self.pathway_matrices(), 1)
+        return self.pathway_matrices()[self.index_of(pathway)].copy()
+
+    @property
+    def temperatures(self) -> dict[str, float]:
+        pairs = zip(self.pathways, self.calibration.weights.tolist(), strict=True)
+        return {way.name: 1 / weight if weight else np.inf for way, weight in pairs}
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The labels in order of first appearance. Without labels, each clip is its own class."""
+        return tuple(range(len(self)) if self.labels is None else dict.fromkeys(self.labels))
+
+    @property
+    def calibration(self) -> Calibration:
+        """Learned on first use, in a large gallery from a fixed sample of its clips."""
+        if self._calibration is None:
+            members = probes = np.arange(len(self))
+            if len(self) > _PROBES:
+                # Keeping a class's clips together leaves each probe some of its own kind.
+                order = np.random.default_rng(0).permutation(len(self))
+                codes = self.class_codes[order]
+                rank = np.argsort(np.argsort(codes, kind="stable")) - np.searchsorted(
+                    np.sort(codes), codes
+                )
+                members = order[np.lexsort((codes, rank // 4))][:_RIVALS]
+                probes = np.linspace(0, len(members) - 1, _PROBES).astype(int)
+                banks = [bank.taking(members) for bank in self.banks]
+                found = self._compared(banks, [[b.features[i] for i in probes] for b in banks])
+            else:
+                found = self.pathway_matrices()
+            classes = None if self.labels is None else self.class_codes[members]
+            self._calibration = calibrate(found, probes, classes, self.group_codes[members])
+        return self._calibration
+
+    def features_of(self, queries: Sequence[Clip], name: str = "query") -> list[list[np.ndarray]]:
+        """For each pathway, each query's feature."""
+        features: list[list[np.ndarray]] = [[] for _ in self.pathways]
+        for index, query in self._progress(list(enumerate(queries)), "features"):
+            label = f"{name}[{index}]" if len(queries) > 1 else name
+            query = conformed(label, query, self.example)
+            for at, pathway in enumerate(self.pathways):
+                features[at].append(feature_of(pathway, label, query))
+                if self.banks:
+                    self.banks[at].check(label, features[at][-1])
+        return features
+
+    def pathway_distances(
+        self, queries: Sequence[Clip]
+    ) -> Float[np.ndarray, "pathways queries clips"]:
+        """One query's are remembered while it lives, since a model may ask at every trace."""
+        if len(queries) > 1 or not isinstance(queries[0], Clip):
+            return self._compared(self.banks, self.features_of(queries))
+        if queries[0] not in self._remembered:
+            self._remembered[queries[0]] = self._compared(self.banks, self.features_of(queries))
+        return self._remembered[queries[0]]
+
+    def pathway_matrices(self) -> Float[np.ndarray, "pathways clips clips"]:
+        if len(self) > MAX_MATRIX:
+            raise ValueError(
+                f"`gallery` may have at most {MAX_MATRIX:,} clips to compare all pairs."
+            )
+        if self._matrices is None:
+            self._matrices = self._compared(self.banks, [bank.features for bank in self.banks])
+        return self._matrices
+
+    def index_of(self, pathway: str) -> int:
+        names = [way.name for way in self.pathways]
+        check_choice("pathway", pathway, names)
+        return names.index(pathway)
+
+    def first_of(self, kind: str) -> str:
+        for pathway in self.pathways:
+            if pathway.kind == kind:
+                return pathway.name
+        raise ValueError(
+            f"This needs a {kind} pathway, and `gallery` has none. Add one to `pathways`."
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        classes = "" if self.labels is None else f" in {len(self.classes)} classes"
+        return (
+            f"Gallery({len(self)} clips{classes}; {', '.join(way.name for way in self.pathways)})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key != "_remembered"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _remembered=WeakKeyDictionary())
+
+    def _append(self, given: list[tuple[str, Any]], labels: Any, groups: Any) -> None:
+        self.labels = _joined("labels", self.labels, labels, given)
+        self.groups = _joined("groups", self.groups, groups, given)
+        names, clips = zip(*given, strict=True)
+        known = [bank.features for bank in self.banks] or [[] for _ in self.pathways]
+        parts = zip(self.pathways, known, self.features_of(clips, "clips"), strict=True)
+        self.banks = [Bank(pathway, old + new) for pathway, old, new in parts]
+        self.clips, self.names = self.clips + clips, self.names + names
+        self.class_codes, self.group_codes = (
+            _codes(v, len(self)) for v in (self.labels, self.groups)
+        )
+        self._calibration: Calibration | None = None
+        self._matrices: np.ndarray | None = None
+        self._remembered: WeakKeyDictionary[Clip, np.ndarray] = WeakKeyDictionary()
+
+    def _compared(
+        self, banks: Sequence[Bank], features: Sequence[Sequence[np.ndarray]]
+    ) -> np.ndarray:
+        pairs = list(zip(banks, features, strict=True))
+        rows = [
+            [bank.distances(queries[start : start + 8]) for bank, queries in pairs]
+            for start in self._progress(range(0, len(features[0]), 8), "distances")
+        ]
+        return np.concatenate(rows, axis=1)
+
+    def _progress(self, items: Sequence[Any], work: str) -> Iterable[Any]:
+        hidden = None if self.progress_bar is None else not self.progress_bar
+        return tqdm(items, work, leave=False, disable=hidden, delay=2) if len(items) > 1 else items
+
+
+def _listed(clips: Any) -> list[tuple[str, Any]]:
+    if isinstance(clips, Clip | str) or not isinstance(clips, Iterable):
+        raise TypeError(f"`clips` must be a list or dict of clips, not a {type(clips).__name__}.")
+    named = (
+        clips.items()
+        if isinstance(clips, Mapping)
+        else ((getattr(c, "name", ""), c) for c in clips)
+    )
+    if not (given := [(str(name), clip) for name, clip in named]):
+        raise ValueError("`clips` is empty. A gallery needs at least one clip.")
+    return given
+
+
+def _joined(
+    name: str, known: tuple | None, values: Any, given: list[tuple[str, Any]]
+) -> tuple | None:
+    if (known is None) != (values is None):
+        raise ValueError(f"`{name}` must be given for all of a gallery's clips, or for none.")
+    return None if known is None else known + as_labels(name, values, [key for key, _ in given])
+
+
+def as_labels(name: str, values: Any, keys: Sequence[str]) -> tuple[Any, ...]:
+    """Plain Python values, one for each key. A dict is looked up by the clips' names."""
+    if isinstance(values, Mapping):
+        values = list(map({str(key): value for key, value in values.items()}.get, keys))
+    is_listed = isinstance(values, Iterable) and not isinstance(values, str)
+    values = (
+        [v.item() if getattr(v, "shape", None) == () else v for v in values] if is_listed else []
+    )
+    if len(values) != len(keys):
+        raise ValueError(f"`{name}` must list one value for each of the {len(keys)} clips.")
+    for index, value in enumerate(values):
+        if not isinstance(value, str | int | float | tuple) or value != value:
+            raise ValueError(f"`{name}[{index}]` must be text or a number, not {value!r}.")
+    return tuple(values)
+
+
+def _codes(values: Sequence[Any] | None, count: int) -> Int[np.ndarray, " clips"]:
+    codes: dict[Any, int] = {}
+    return np.array([codes.setdefault(value, len(codes)) for value in values or range(count)])

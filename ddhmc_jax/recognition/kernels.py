@@ -1,0 +1,105 @@
+"""DDHMC-Shape and DDHMC-Motion as NumPyro kernels."""
+
+from dataclasses import replace
+from typing import Any
+
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.infer.guide import SiteGuide
+from ddhmc_jax.infer.kernel import DDHMC
+from ddhmc_jax.infer.model import Model
+from ddhmc_jax.recognition.gallery import Gallery
+from ddhmc_jax.recognition.recognize import check_gallery
+
+
+class DDHMCMotion(DDHMC):
+    """:class:`DDHMC` for a model that picks a gallery's clip, with clips proposed by their motion.
+
+    The gallery only proposes: the chain samples the model's posterior, whatever that is.
+
+    Args:
+        model: A NumPyro model.
+        query: The clip to compare.
+        gallery: The clips to choose from.
+        site: The model's site that holds a clip's index.
+        pathway: Whose distances propose. By default the gallery's first motion pathway, HES.
+        estimator: ``"gibbs"`` or ``"kde"``: see :meth:`Gallery.log_weights`.
+        **options: Those of :class:`DDHMC`.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> tracks = np.random.default_rng(0).normal(size=(5, 30, 4, 2)).cumsum(1)
+        >>> query, *clips = (dd.Clip.from_tracks(track, fps=30) for track in tracks)
+        >>> gallery = dd.Gallery(clips)
+        >>> kernel = dd.DDHMCMotion(dd.clip_model(query, gallery), query, gallery)
+
+    References:
+        Sethi (2009), section 4.4.3, with the repairs that make it exact.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        query: Clip,
+        gallery: Gallery,
+        site: str = "clip",
+        *,
+        pathway: str | None = None,
+        estimator: str = "gibbs",
+        **options: Any,
+    ) -> None:
+        super().__init__(model, **options)
+        check_gallery(gallery)
+        log_weights = gallery.log_weights(query, pathway or gallery.first_of("motion"), estimator)
+        self._options = replace(self._options, guide=SiteGuide(site, log_weights, None))
+
+
+class DDHMCShape(DDHMC):
+    """:class:`DDHMC` with clips proposed by their form, and screened by their motion.
+
+    A jump to a clip that form and motion together think over-proposed is turned away before the
+    model is evaluated; the ``screened`` statistic counts those. The chain samples the model's
+    posterior, whatever that is.
+
+    Args:
+        model: A NumPyro model.
+        query: The clip to compare.
+        gallery: The clips to choose from.
+        site: The model's site that holds a clip's index.
+        pathway: Whose distances propose. By default the gallery's first form pathway, shape.
+        screen: Whose distances screen. By default its first motion pathway, HES.
+        estimator: ``"gibbs"`` or ``"kde"``, for the proposal: see :meth:`Gallery.log_weights`.
+        **options: Those of :class:`DDHMC`.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> tracks = np.random.default_rng(0).normal(size=(5, 30, 4, 2)).cumsum(1)
+        >>> query, *clips = (dd.Clip.from_tracks(track, fps=30) for track in tracks)
+        >>> gallery = dd.Gallery(clips)
+        >>> kernel = dd.DDHMCShape(dd.clip_model(query, gallery), query, gallery)
+
+    References:
+        Sethi (2009), section 4.4.1, with the repairs that make it exact.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        query: Clip,
+        gallery: Gallery,
+        site: str = "clip",
+        *,
+        pathway: str | None = None,
+        screen: str | None = None,
+        estimator: str = "gibbs",
+        **options: Any,
+    ) -> None:
+        super().__init__(model, **options)
+        check_gallery(gallery)
+        form, motion = pathway or gallery.first_of("form"), screen or gallery.first_of("motion")
+        log_screen = gallery.log_weights(query, form) + gallery.log_weights(query, motion)
+        guide = SiteGuide(site, gallery.log_weights(query, form, estimator), log_screen)
+        self._options = replace(self._options, guide=guide)
+
+    @property
+    def default_fields(self) -> tuple[Any, ...]:
+        return *super().default_fields, "screened"

@@ -1,0 +1,91 @@
+"""A ready NumPyro model: the query as one of the gallery's clips, at another tempo and mass."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jaxtyping import Array, Float
+from numpyro import distributions as dist
+
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.recognition.gallery import Gallery
+from ddhmc_jax.recognition.recognize import check_gallery
+
+_OBSERVATIONS = 16
+_KNOTS = 64
+# The weights of a cubic B-spline's four knots, as polynomials.
+_SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
+
+
+def clip_model(query: Clip, gallery: Gallery) -> Callable[[], None]:
+    """A model, with no arguments, of which clip the query repeats and how.
+
+    The form pathways' posterior is the prior of ``clip``. At 16 times, the root of the query's
+    whole energy is that of the clip, played ``tempo`` times as fast, moved by ``shift`` of its
+    length, with ``mass`` times the mass, plus ``noise``:
+
+        √E(t) ~ Normal(√mass · tempo · √E_clip(middle + shift + tempo · t), noise · mean √E)
+
+    HES takes every mass as one, so ``mass`` is how much more the query seems to move at equal
+    tempo. Periodic motion fits at several shifts, and each clip has its own tempo and mass.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> tracks = np.random.default_rng(0).normal(size=(5, 30, 4, 2)).cumsum(1)
+        >>> query, *clips = (dd.Clip.from_tracks(track, fps=30) for track in tracks)
+        >>> model = dd.clip_model(query, dd.Gallery(clips))
+    """
+    check_gallery(gallery)
+    if "hes" not in (names := [way.name for way in gallery.pathways]):
+        raise ValueError(f"`gallery` needs the 'hes' pathway, but has {names}.")
+    hes = gallery.index_of("hes")
+    is_form = np.array([way.kind == "form" for way in gallery.pathways])
+    prior = -(is_form * gallery.calibration.weights) @ gallery.pathway_distances([query])[:, 0]
+    own, features = gallery.features_of([query])[hes][0], gallery.banks[hes].features
+    observed = _whole_body(own, min(_OBSERVATIONS, len(own)))
+    times = np.linspace(-0.5, 0.5, len(observed)) * (len(own) - 1)
+    lengths = np.array([max(len(feature) - 1, 1) for feature in features], float)
+    unit = observed.mean() or 1.0
+    curves = np.array([_whole_body(feature, _KNOTS) for feature in features]) / unit
+    return partial(_model, prior - prior.max(), curves, lengths, times, observed / unit)
+
+
+def _whole_body(feature: Float[np.ndarray, "frames points"], count: int) -> np.ndarray:
+    places = np.linspace(0, len(feature) - 1, count)
+    return np.interp(places, np.arange(len(feature)), np.sqrt(np.mean(feature**2, axis=1)))
+
+
+def _model(
+    prior: np.ndarray,
+    curves: np.ndarray,
+    lengths: np.ndarray,
+    times: np.ndarray,
+    observed: np.ndarray,
+) -> None:
+    clip = numpyro.sample("clip", dist.Categorical(logits=prior))
+    tempo, mass, shift, noise = (
+        jnp.asarray(numpyro.sample(name, distribution))[..., None]
+        for name, distribution in {
+            "tempo": dist.LogNormal(0.0, 0.25),
+            "mass": dist.LogNormal(0.0, 0.5),
+            "shift": dist.Normal(0.0, 0.15),
+            "noise": dist.LogNormal(np.log(0.15), 0.4),
+        }.items()
+    )
+    clip = jnp.asarray(clip)[..., None]
+    places = 0.5 + shift + tempo * times / jnp.asarray(lengths)[clip]
+    expected = jnp.sqrt(mass) * tempo * _spline(jnp.asarray(curves), clip, places * (_KNOTS - 1))
+    numpyro.sample("energy", dist.Normal(expected, noise).to_event(1), obs=observed)
+
+
+def _spline(curves: Array, clip: Array, places: Array) -> Array:
+    """Smooth in the place, so that gradients are too. Beyond its ends, a curve is level."""
+    knot = jnp.floor(places)
+    values = curves[
+        clip[..., None], (knot.astype(int)[..., None] + np.arange(-1, 3)).clip(0, _KNOTS - 1)
+    ]
+    share = (places - knot)[..., None]
+    weights = _SPLINE[0] + share * (_SPLINE[1] + share * (_SPLINE[2] + share * _SPLINE[3]))
+    return jnp.sum(weights * values, -1)

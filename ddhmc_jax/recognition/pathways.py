@@ -1,0 +1,142 @@
+"""Pathways: a feature of a clip, and a distance between two features."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from ddhmc_jax.features.arrays import check_choice
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.features.dtw.rules import EUCLIDEAN, KENDALL
+from ddhmc_jax.features.energy import MAX_SMOOTHING, hes
+from ddhmc_jax.features.hog import hog
+from ddhmc_jax.features.templates import gai, gai_distance, gei
+
+_TYPICAL_FRAMES = 48
+_PATH_POINTS = 32
+
+
+@dataclass(frozen=True)
+class Pathway:
+    """One way to compare clips.
+
+    Args:
+        name: What the gallery calls it.
+        feature: A function from a :class:`Clip` to an array.
+        distance: A JAX function of two features of one shape. Or the name of one of
+            :func:`dtw`'s costs: the feature is then a series, all of the query is warped onto any
+            stretch of the clip, and the distance is the mean cost of a frame.
+        kind: ``"form"`` or ``"motion"``, which says what the kernels and fusion rules use it for.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> length = dd.Pathway("length", lambda c: len(c) / c.fps, lambda a, b: abs(a - b))
+        >>> clips = [dd.Clip.from_tracks(np.zeros((n, 2)), fps=10) for n in (10, 40)]
+        >>> dd.Gallery(clips, pathways=[length]).distances(clips[0], "length").tolist()
+        [0.0, 3.0]
+    """
+
+    name: str
+    feature: Callable[[Clip], Any]
+    distance: str | Callable[[Any, Any], Any] = "euclidean"
+    kind: str = "motion"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not callable(self.feature):
+            raise TypeError("A pathway's `name` must be text, and its `feature` a function.")
+        if not callable(self.distance):
+            check_choice("distance", self.distance, EUCLIDEAN + KENDALL)
+        check_choice("kind", self.kind, ("form", "motion"))
+
+
+def default_pathways(clip: Clip) -> tuple[str, ...]:
+    if clip.masks is not None:
+        return "shape", "hes", "gei", "gai", "hog"
+    return ("shape", "hes") if clip.points else ("hog",)
+
+
+def common_rate(clips: Sequence[Clip]) -> float:
+    """The rate at which series are compared: the slowest clip's, or less if clips are long."""
+    slowest = min(clip.fps for clip in clips)
+    frames = np.median([len(clip) / clip.fps for clip in clips]) * slowest
+    return slowest / max(int(frames / _TYPICAL_FRAMES), 1)
+
+
+def built_in(name: str, clips: Sequence[Clip], rate: float) -> Pathway:
+    example = clips[0]
+    check_choice("pathways", name, ("shape", "hes", "gei", "gai", "hog"))
+    if name == "shape":
+        is_upright = example.positions.shape[-1] == 3 and example.up is not None
+        cost = "kendall_upright" if is_upright and len(example.points) > 2 else "kendall"
+        return Pathway(name, partial(_shapes, rate=rate), cost, "form")
+    return {
+        "hes": Pathway(name, partial(_energy_curves, rate=rate)),
+        "hog": Pathway(name, partial(_gradients, rate=rate), kind="form"),
+        "gei": Pathway(name, gei, gai_distance, "form"),
+        "gai": Pathway(name, _action_image, gai_distance),
+    }[name]
+
+
+def resampled(series: Any, fps: float, rate: float) -> Float[np.ndarray, "frames *rest"]:
+    series = np.asarray(series)
+    times = np.arange(int((len(series) - 1) * rate / fps + 1e-6) + 1) * fps / rate
+    before = np.minimum((times + 1e-6).astype(int), len(series) - 1)
+    share = (times - before).reshape(-1, *(1,) * (series.ndim - 1))
+    return (1 - share) * series[before] + share * series[np.minimum(before + 1, len(series) - 1)]
+
+
+def _energy_curves(clip: Clip, rate: float) -> Float[np.ndarray, "frames points"]:
+    """The root of each point's kinetic energy, in body sizes a second."""
+    positions = _facing_right(clip)
+    body = positions - positions.mean(1 if positions.shape[1] > 1 else 0, keepdims=True)
+    size = np.sqrt(np.median(np.einsum("tpd,tpd->t", body, body)) / positions.shape[1])
+    ruler = float(clip.outline.ruler) if clip.masks is not None else size or 1.0
+    smoothing = min(round(clip.fps / rate, 1), MAX_SMOOTHING)
+    energy = np.asarray(hes(positions / ruler, clip.fps, smoothing=smoothing))
+    return resampled(np.sqrt(energy), clip.fps, rate)
+
+
+def _facing_right(clip: Clip) -> Float[np.ndarray, "frames points dims"]:
+    if not clip.points:
+        raise ValueError("It has grey frames but no points. Use the 'hog' pathway, or give masks.")
+    if clip.masks is None or not clip.outline.travels_left:
+        return clip.positions
+    return clip.positions[:, -np.arange(len(clip.points))] * [-1, 1]
+
+
+def _shapes(clip: Clip, rate: float) -> Float[np.ndarray, "frames points dims"]:
+    """One or two points have no shape, so theirs is that of their path."""
+    positions = _facing_right(clip)
+    if positions.shape[1] < 3:
+        path = resampled(positions, max(len(positions) - 1, 1), _PATH_POINTS - 1)
+        return path.reshape(1, -1, path.shape[-1])
+    if positions.shape[-1] == 3 and clip.up is not None:
+        # A rotation that takes the vertical to +y.
+        sign = 1 if clip.up[0] == "+" else -1
+        positions = np.roll(positions, 1 - "xyz".index(clip.up[1]), -1) * [sign, sign, 1]
+    return resampled(positions, clip.fps, rate)
+
+
+def _action_image(clip: Clip) -> Any:
+    """The floor keeps a clip that stands still at a finite distance."""
+    return clip.fps * np.asarray(gai(clip)) + 1e-5
+
+
+def _gradients(clip: Clip, rate: float) -> Float[np.ndarray, "frames features"]:
+    images = clip.masks if clip.frames is None else clip.frames
+    if images is None:
+        raise ValueError("It has neither grey frames nor silhouettes.")
+    boxes = None
+    if clip.masks is not None:
+        outline = clip.outline
+        x, top, height = (
+            np.asarray(a)[: len(clip)] for a in (outline.center, outline.top, outline.height)
+        )
+        x = x[:, 0] + 0.5
+        if outline.travels_left:
+            images, x = images[..., ::-1], images.shape[2] - x
+        boxes = np.stack([x - 0.4 * height, top - 0.05 * height, 0.8 * height, 1.1 * height], 1)
+    return resampled(hog(images, boxes=boxes), clip.fps, rate)

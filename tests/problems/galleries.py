@@ -1,0 +1,62 @@
+"""Labelled clips: real sets from DDHMC_DATA, and a small made-up one."""
+
+import re
+import warnings
+
+import numpy as np
+
+import ddhmc_jax as dd
+from tests.problems.data import data_folder
+
+
+def _read(path, fps, **options):
+    with warnings.catch_warnings(action="ignore", category=dd.MissingDataWarning):
+        clips = dd.read_all(data_folder() / path, fps, **options)
+    return list(clips), np.fromiter(clips.values(), object)
+
+
+def weizmann():
+    """Clips, actions and actors."""
+    names, clips = _read("weizmann/classification_masks.mat", 25, name="original_masks")
+    actors, actions = np.transpose([name.split("_") for name in names])
+    return clips, np.array([re.sub(r"(run|skip|walk)\d", r"\1", a) for a in actions]), actors
+
+
+def hdm05():
+    names, clips = _read("hdm05", 120)
+    return clips, *np.transpose([(name.split("/")[0], name.split("_")[1]) for name in names])
+
+
+def kth():
+    """Clips, people, scenarios and passes."""
+    names, clips = _read("kth/walking_masks.npz", 25)
+    return clips, *np.transpose([name.split("_") for name in names])
+
+
+def cuts(clips, count, seed):
+    """Stretches of a half to all of a clip, and the clips that they came from."""
+    rng = np.random.default_rng(seed)
+    sources = rng.integers(len(clips), size=count)
+    lengths = np.array([len(clips[source]) for source in sources])
+    sizes = rng.integers(lengths // 2, lengths + 1)
+    starts = rng.integers(lengths - sizes + 1)
+    return [clips[i][a : a + n] for i, a, n in zip(sources, starts, sizes, strict=True)], sources
+
+
+POSE = np.array([[0, 1.7, 0], [0.3, 1.2, 0], [-0.3, 1.2, 0], [0.1, 0, 0.1], [-0.1, 0, -0.1]])
+LIMBS = {"nod": [0], "wave": [1], "kick": [3]}
+
+
+def gesture(action, seed, fps=30, tempo=1.0):
+    rng = np.random.default_rng(seed)
+    t = tempo * (np.arange(int(1.5 * fps) + 1) / fps - 0.75)
+    positions = np.tile(POSE + rng.normal(0, 0.02, POSE.shape), (len(t), 1, 1))
+    swing = np.exp(-4 * t**2) * np.sin(rng.uniform(5, 7) * t + rng.uniform(0, 1))
+    positions[:, LIMBS.get(action, slice(None)), 2] += rng.uniform(0.3, 0.5) * swing[:, None]
+    return dd.Clip.from_tracks(positions, fps, points=list("abcde"), up="+y")
+
+
+def gestures(actors=4, **options):
+    actions = [action for _ in range(actors) for action in LIMBS]
+    clips = [gesture(action, seed) for seed, action in enumerate(actions)]
+    return dd.Gallery(clips, actions, np.repeat(np.arange(actors), 3), **options)

@@ -1,0 +1,102 @@
+"""DDHMC-Shape and DDHMC-Motion sample the model's posterior, whatever the gallery says."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pytest
+from blackjax.util import run_inference_algorithm
+from numpyro import distributions as dist
+from numpyro.infer.util import log_density
+from scipy import special, stats
+
+import ddhmc_jax as dd
+from tests.helpers import assert_mean, draws_of, sample
+from tests.problems.galleries import gesture, gestures
+
+QUERY = gesture("wave", 99)
+
+
+@pytest.fixture(scope="module")
+def gallery():
+    return gestures()
+
+
+def distance_from(draws, exact):
+    shares = np.bincount(np.ravel(draws).astype(int), minlength=len(exact)) / np.size(draws)
+    return np.abs(shares - exact).sum() / 2
+
+
+@pytest.mark.parametrize("kernel", [dd.DDHMCShape, dd.DDHMCMotion])
+def test_a_model_that_prefers_the_furthest_clips(gallery, kernel):
+    means = np.linspace(-6, 6, 12)
+
+    def model():
+        numpyro.sample("aside", dist.Categorical(logits=jnp.zeros(12)))
+        clip = numpyro.sample("clip", dist.Categorical(logits=0.1 * gallery.distances(QUERY)))
+        x = numpyro.sample("x", dist.Normal(jnp.asarray(means)[clip], 0.1))
+        numpyro.sample("y", dist.Normal(x, 5.0), obs=1.0)
+
+    log_exact = 0.1 * gallery.distances(QUERY) + stats.norm(means, np.hypot(0.1, 5)).logpdf(1)
+    exact = special.softmax(np.asarray(log_exact, float))
+    mcmc = sample(kernel(model, QUERY, gallery), draws=200_000)
+    assert distance_from(draws_of(mcmc, "clip"), exact) < 0.02
+    assert_mean(draws_of(mcmc, "x"), exact @ (means + (1 - means) * 0.01 / 25.01))
+    if kernel is dd.DDHMCShape:
+        assert 0.05 < mcmc.get_extra_fields()["screened"].mean() < 0.8
+
+
+def test_the_ready_model_against_importance_sampling(gallery):
+    query = gesture("wave", 1, tempo=1.2)
+    model, rng = dd.clip_model(query, gallery), np.random.default_rng(0)
+    mcmc = sample(dd.DDHMCShape(model, query, gallery), draws=40_000)
+    assert np.median(draws_of(mcmc, "tempo")[draws_of(mcmc, "clip") == 1]) == pytest.approx(
+        1.2, abs=0.05
+    )
+
+    guess = stats.multivariate_t([0.1, 0, 0, -2.6], np.diag([0.15, 0.4, 0.05, 0.5]) ** 2, df=3)
+    z = guess.rvs(400_000, rng).clip(-20, 20)
+    values = dict(zip(("tempo", "mass", "noise"), np.exp(z[:, [0, 1, 3]].T), strict=True))
+
+    def log_joint(clip):
+        at = {"clip": clip, "shift": z[:, 2]} | values
+        return jax.vmap(lambda at: log_density(model, (), {}, at)[0])(
+            jax.tree.map(lambda a: jnp.resize(a, len(z)), at)
+        )
+
+    log_weights = jax.lax.map(log_joint, jnp.arange(12)) + z[:, [0, 1, 3]].sum(1) - guess.logpdf(z)
+    exact = special.softmax(special.logsumexp(np.asarray(log_weights, float), axis=1))
+    assert distance_from(draws_of(mcmc, "clip"), exact) < 0.02
+
+
+@pytest.mark.contract
+def test_blackjax_presets():
+    energy = jnp.asarray(np.random.default_rng(0).exponential(size=40))
+
+    def logdensity(clip):
+        return -energy[clip]
+
+    table = dd.find_proposal(jax.random.key(0), logdensity, 0, ranges=range(40))
+    for sampler in (
+        dd.ddhmc_motion(logdensity, table, energy),
+        dd.ddhmc_shape(logdensity, table, energy, 3 * energy),
+    ):
+        _, draws = run_inference_algorithm(
+            jax.random.key(1),
+            sampler,
+            100_000,
+            initial_position=0,
+            transform=lambda s, _: s.position,
+        )
+        assert distance_from(draws, special.softmax(-energy)) < 0.02
+    with pytest.raises(ValueError, match="`log_weights` has 39"):
+        dd.ddhmc_motion(logdensity, table, energy[1:])
+
+
+@pytest.mark.parametrize(("site", "message"), [("take", r"\['clip'\]"), ("clip", "from 0 to 11")])
+def test_a_wrong_site_is_named(gallery, site, message):
+    def model():
+        numpyro.sample("clip", dist.Categorical(logits=jnp.zeros(5)))
+
+    with pytest.raises(ValueError, match=message):
+        sample(dd.DDHMCMotion(model, QUERY, gallery, site))
