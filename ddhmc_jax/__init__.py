@@ -14,6 +14,9 @@ from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.summary import ModeSummary, mode_summary
 from ddhmc_jax.io.read import read, read_all
 from ddhmc_jax.io.sources import ReadError
+from ddhmc_jax.lds.deconvolution import Deconvolution, deconvolve
+from ddhmc_jax.lds.identification import SparseFit, fit_sparse_lds
+from ddhmc_jax.lds.system import LDS
 from ddhmc_jax.mcmc.algorithm import DDHMCState, ddhmc, ddhmc_adaptation
 from ddhmc_jax.mcmc.bridge import Evidence
 from ddhmc_jax.mcmc.guide import guided
@@ -21,21 +24,28 @@ from ddhmc_jax.mcmc.presets import ddhmc_motion, ddhmc_shape
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.find import find_proposal
 from ddhmc_jax.mcmc.transition import DDHMCInfo
+from ddhmc_jax.recognition.body import BodyFit, fit_body
+from ddhmc_jax.recognition.classifier import SpikeClassifier
 from ddhmc_jax.recognition.evaluation import Evaluation, evaluate
 from ddhmc_jax.recognition.gallery import Gallery
 from ddhmc_jax.recognition.kernels import DDHMCMotion, DDHMCShape
 from ddhmc_jax.recognition.model import clip_model
 from ddhmc_jax.recognition.pathways import Pathway
 from ddhmc_jax.recognition.recognize import Recognition, recognize
+from ddhmc_jax.recognition.segmentation import Segmentation, segment
+from ddhmc_jax.recognition.spike_model import SpikeModel, spike_model
 
 __all__ = [
     "DDHMC",
+    "LDS",
     "Alignment",
+    "BodyFit",
     "Clip",
     "DDHMCInfo",
     "DDHMCMotion",
     "DDHMCShape",
     "DDHMCState",
+    "Deconvolution",
     "Energies",
     "Evaluation",
     "Evidence",
@@ -46,18 +56,25 @@ __all__ = [
     "Proposal",
     "ReadError",
     "Recognition",
+    "Segmentation",
+    "SparseFit",
+    "SpikeClassifier",
+    "SpikeModel",
     "action",
     "clip_model",
     "ddhmc",
     "ddhmc_adaptation",
     "ddhmc_motion",
     "ddhmc_shape",
+    "deconvolve",
     "dtw",
     "dtw_matrix",
     "dtw_path",
     "energies",
     "evaluate",
     "find_proposal",
+    "fit_body",
+    "fit_sparse_lds",
     "gai",
     "gai_distance",
     "gait_cycle",
@@ -74,6 +91,8 @@ __all__ = [
     "read",
     "read_all",
     "recognize",
+    "segment",
     "shape_distance",
+    "spike_model",
     "springs",
 ]

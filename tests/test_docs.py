@@ -87,7 +87,7 @@ def test_radial_velocity(run_example, tmp_path):
 def test_imports_point_down_the_layout():
     for path in ROOT.glob("ddhmc_jax/*/**/*.py"):
         folder = path.relative_to(ROOT).parts[1]
-        allowed = {folder, *BELOW.get(folder, ())}
+        allowed = {folder, "arrays", *BELOW.get(folder, ())}
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         for module in (node.module for node in nodes if isinstance(node, ast.ImportFrom)):
             package, _, rest = module.partition(".")

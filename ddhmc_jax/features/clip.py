@@ -9,7 +9,7 @@ import numpy as np
 from jax.core import eval_context
 from jaxtyping import Bool, Float, Real
 
-from ddhmc_jax.features.arrays import UP_AXES, as_finite, as_positive, check_choice
+from ddhmc_jax.arrays import UP_AXES, as_finite, as_positive, check_choice
 from ddhmc_jax.features.datasets import from_array, from_dataset
 from ddhmc_jax.features.outline import Outline, as_masks, outline_of
 from ddhmc_jax.features.tables import from_data_frame
@@ -197,7 +197,7 @@ class Clip:
         if self.given_tracks is not None:
             report_missing(self.name, self.missing, self.unseen)
         elif self.masks is not None:
-            report_missing(self.name, ~self.masks.any((1, 2)), ())
+            report_missing(self.name, np.logical_not(self.masks.any((1, 2))), ())
         return self
 
     def __getitem__(self, span: slice) -> Self:

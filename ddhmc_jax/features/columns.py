@@ -93,7 +93,7 @@ def deeplabcut_columns(levels: dict[str, Sequence[str]]) -> Columns:
     ]
     if not places:
         raise ValueError("The header's `coords` row has no x and y for any body part.")
-    return Columns(places, **({"up": "-y", "unit": "px"} if len(places[0].axes) == 2 else {}))
+    return Columns(places, up="-y", unit="px") if len(places[0].axes) == 2 else Columns(places)
 
 
 def _split_unit(name: str) -> tuple[str, str | None]:

@@ -31,14 +31,14 @@ def gait_cycle(masks: Any) -> Float[Array, ""]:
 @jax.jit
 def period_of(outline: Outline) -> Float[Array, ""]:
     lags = jnp.arange(len(outline.stride))
-    spread = jnp.where(lags < outline.count, outline.stride / outline.height, 0)
-    spread = jnp.where(lags < outline.count, spread - spread.sum() / outline.count, 0)
+    spread = jnp.where(lags < outline.length, outline.stride / outline.height, 0)
+    spread = jnp.where(lags < outline.length, spread - spread.sum() / outline.length, 0)
     products = jnp.fft.irfft(jnp.abs(jnp.fft.rfft(spread, 2 * len(lags))) ** 2)[: len(lags)]
-    correlation = products / products[0] * outline.count / jnp.maximum(outline.count - lags, 1)
+    correlation = products / products[0] * outline.length / jnp.maximum(outline.length - lags, 1)
     before, after = jnp.roll(correlation, 1), jnp.roll(correlation, -1)
-    is_peak = (correlation > before) & (correlation >= after) & (3 * lags <= 2 * outline.count)
+    is_peak = (correlation > before) & (correlation >= after) & (3 * lags <= 2 * outline.length)
     heights = jnp.where(is_peak & (jnp.cumsum(correlation < 0) > 0), correlation, 0)
     lag = jnp.argmax(heights >= _NEAR_BEST * heights.max())
     shift = (after - before)[lag] / (2 * (2 * correlation - before - after)[lag])
-    has_rhythm = (heights[lag] > _LEAST_CORRELATION) & (products[0] > 1e-6 * outline.count)
+    has_rhythm = (heights[lag] > _LEAST_CORRELATION) & (products[0] > 1e-6 * outline.length)
     return jnp.where(has_rhythm, 2 * (lag + shift), jnp.nan)

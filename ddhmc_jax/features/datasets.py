@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ddhmc_jax.features.arrays import as_numbers
+from ddhmc_jax.arrays import as_numbers
 from ddhmc_jax.features.tables import frames_at, tidy_rate
 from ddhmc_jax.features.tracks import Recording, Sightings, whole
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.features.arrays import as_count, as_finite, namespace, padded
+from ddhmc_jax.arrays import as_count, as_finite, namespace, padded
 from ddhmc_jax.features.shape import root
 
 _CHUNK = 16

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from ddhmc_jax.features.arrays import (
+from ddhmc_jax.arrays import (
     AnyArray,
     as_count,
     as_numbers,
@@ -32,7 +32,7 @@ class Outline(NamedTuple):
 
     Attributes:
         words: The masks. Bit ``b`` of word ``w`` is column ``32 w + b``.
-        count: The number of frames before the padding.
+        length: The number of frames before the padding.
         seen: The frames that hold a silhouette.
         center: Its centroid, as x and y.
         top: Its first row.
@@ -42,7 +42,7 @@ class Outline(NamedTuple):
     """
 
     words: UInt32[Array, "frames words rows"]
-    count: Int[Array, ""]
+    length: Int[Array, ""]
     seen: Bool[Array, " frames"]
     center: Float[Array, "frames 2"]
     top: Float[Array, " frames"]
@@ -53,7 +53,7 @@ class Outline(NamedTuple):
 
     @property
     def travels_left(self) -> Bool[Array, ""]:
-        return self.center[self.count - 1, 0] - self.center[0, 0] < -0.5 * self.ruler
+        return self.center[self.length - 1, 0] - self.center[0, 0] < -0.5 * self.ruler
 
 
 def landmarks(masks: Any, *, count: int = NUM_LANDMARKS) -> Float[Array, "frames count 2"]:
@@ -128,7 +128,9 @@ def _measure(words: Array, count: Array, num_landmarks: int, dtype: np.dtype) ->
     angles = 2 * np.pi * np.arange(num_landmarks) / num_landmarks
     directions = np.stack([np.sin(angles), -np.cos(angles)], -1).astype(dtype)
     points = rows[:, None, :2] + rows[:, 5:, None] * directions
-    return Outline(words, count, seen, rows[:, :2], *rows[:, 2:5].T, points, ruler)
+    return Outline(
+        words, count, seen, rows[:, :2], rows[:, 2], rows[:, 3], rows[:, 4], points, ruler
+    )
 
 
 def _measure_frame(words: UInt32[Array, "words rows"], num_landmarks: int, dtype: Any) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.features.arrays import as_count, as_finite, as_positive, is_traced, padded
+from ddhmc_jax.arrays import as_count, as_finite, as_positive, is_traced, padded
 from ddhmc_jax.features.cycles import period_of
 from ddhmc_jax.features.energy import as_width, gaussian_weights, squared_speed, velocities
 from ddhmc_jax.features.outline import Outline, as_masks, as_outline
@@ -139,10 +139,10 @@ def matching_error(a: Array, b: Array) -> Array:
 
 def _frames_to_use(outline: Outline, whole_cycles: bool) -> Array:
     if not whole_cycles:
-        return outline.count
+        return outline.length
     period = period_of(outline)
-    frames = jnp.round(outline.count // period * period)
-    return jnp.where(frames > 0, frames, outline.count).astype(outline.count.dtype)
+    frames = jnp.round(outline.length // period * period)
+    return jnp.where(frames > 0, frames, outline.length).astype(outline.length.dtype)
 
 
 def _mean(total: Array, outline: Outline, frames: Array) -> Array:
@@ -160,7 +160,7 @@ def _gai(
     smoothing: float,
 ) -> Array:
     body = outline.landmarks - outline.center[:, None]
-    energy = squared_speed(velocities(body / outline.ruler, outline.count, smoothing)) / 2
+    energy = squared_speed(velocities(body / outline.ruler, outline.length, smoothing)) / 2
     used = outline.seen & (jnp.arange(len(body)) < frames)
     weights = jnp.where(used[:, None], energy ** power.astype(energy.dtype), 0)
     scale = (size * (1 - 2 * _MARGIN) / outline.height)[:, None]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ddhmc_jax.features.arrays import AnyArray, namespace
+from ddhmc_jax.arrays import AnyArray, namespace
 
 MIN_CONFIDENCE = 0.5
 MAX_COORDINATES = 2**27

@@ -12,9 +12,10 @@ from jaxtyping import PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
+from ddhmc_jax.arrays import is_traced
 from ddhmc_jax.infer.blocks import is_block, prepare_block, with_siblings
 from ddhmc_jax.infer.guesses import Guesses
-from ddhmc_jax.infer.launch import Launch, SearchOptions, is_traced, prepare
+from ddhmc_jax.infer.launch import Launch, SearchOptions, prepare
 from ddhmc_jax.infer.model import BoundModel, Model, Values
 from ddhmc_jax.infer.resume import fitted_to, resume_and_advance
 from ddhmc_jax.infer.state import ChainState, advance, first_state

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer, eval_context
+from jax.core import eval_context
 from jaxtyping import UInt32
 
+from ddhmc_jax.arrays import AnyArray, is_traced
 from ddhmc_jax.infer.checks import checked_latents, explain_no_density, improper_sites
 from ddhmc_jax.infer.guesses import Guesses, guessed_starts
 from ddhmc_jax.infer.guide import SiteGuide
 from ddhmc_jax.infer.model import BoundModel, Latents
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.algorithm import DDHMCState
-from ddhmc_jax.mcmc.chart import AnyArray
 from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import MAIN, Proposal
 from ddhmc_jax.mcmc.search.domain import covers
@@ -77,10 +77,6 @@ def prepare(
     except NoFiniteDensityError:
         with eval_context():
             raise NoFiniteDensityError(explain_no_density(model, latents.template)) from None
-
-
-def is_traced(tree: object) -> bool:
-    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def _from_search(

@@ -131,7 +131,8 @@ def _doubts(
             f"about {float(record.unseen_mass):.0%} of the mass is in modes that it seldom hit or "
             "had no room for, so more like them may remain"
         )
-    if np.any((mass > 5 * _MATTERS) & (hits < _SMALL_BASIN * hits.max())):
+    by_luck = np.asarray(record.by_luck)[1 : len(mass) + 1]
+    if np.any(by_luck & (mass > 5 * _MATTERS) & (hits < _SMALL_BASIN * hits.max())):
         doubts.append("a heavy mode drew very few of the starts, so others may have drawn none")
     if elsewhere > 10 * _MATTERS:
         doubts.append(f"{elsewhere:.0%} of the draws lie outside every mode that it found")

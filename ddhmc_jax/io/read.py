@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ddhmc_jax.features.arrays import UP_AXES, as_positive, check_choice
+from ddhmc_jax.arrays import UP_AXES, as_positive, check_choice
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.features.datasets import from_array
 from ddhmc_jax.features.tracks import MIN_CONFIDENCE, Recording, listed, natural_order

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.features.tracks import Recording, filled, whole
+from ddhmc_jax.lds.series import unwrapped
 
 _LEG = re.compile(r"leg|femur|tibia|thigh|knee|shin|foot|ankle|toe")
 _ARM = re.compile(r"arm|clavicle|collar|shoulder|shldr|humerus|radius|elbow|wrist|hand")
@@ -97,7 +98,7 @@ def skeleton_clip(
     bones = [(joints[j.parent].name, j.name) for j in joints if j.parent is not None]
     return replace(
         clip,
-        angles=unwrapped(angles),
+        angles=_continuous(angles),
         angle_names=tuple(f"{joints[index].name}.r{'xyz'[axis]}" for index, axis, _ in turns),
         limbs=limbs,
         bones=tuple(bone for bone in bones if set(bone) <= set(clip.points)),
@@ -110,18 +111,9 @@ def posed(joints: Sequence[Joint], channels: np.ndarray, start: int = 0) -> Reco
     return Recording([whole(positions, [joint.name for joint in joints], start=start)])
 
 
-def unwrapped(angles: Float[np.ndarray, "frames channels"]) -> Float[np.ndarray, "frames channels"]:
-    """Gaps are crossed the short way round."""
-    seen = ~np.isnan(angles)
-    if not seen.all():
-        angles = angles.copy()
-        for column in np.flatnonzero(~seen.all(0)):
-            rows = seen[:, column]
-            angles[rows, column] = np.unwrap(angles[rows, column], period=360)
-        angles = np.nan_to_num(filled(angles[..., None], seen)[..., 0])
-    wraps = (np.abs(np.diff(angles, axis=0)) > 180).any(0)
-    angles[:, wraps] = np.unwrap(angles[:, wraps], period=360, axis=0)
-    return angles
+def _continuous(angles: Float[np.ndarray, "frames channels"]) -> np.ndarray:
+    angles, seen = unwrapped(angles, 360), ~np.isnan(angles)
+    return angles if seen.all() else np.nan_to_num(filled(angles[..., None], seen)[..., 0])
 
 
 def _limbs(joints: Sequence[Joint]) -> list[str]:

@@ -1,12 +1,11 @@
 """Affine coordinates in which one part of a posterior looks like a standard normal."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-# The search uses these on NumPy arrays, and the kernel on JAX arrays.
-AnyArray = Any
+from ddhmc_jax.arrays import AnyArray
 
 
 class Chart(NamedTuple):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from ddhmc_jax.arrays import is_traced
 from ddhmc_jax.mcmc.chart import diagonal_chart
 from ddhmc_jax.mcmc.laws import Group, Screen, TableLaw
 from ddhmc_jax.mcmc.proposal import BROAD, Proposal, Tuning
@@ -98,7 +99,7 @@ def screen_excess(proposal: Proposal, d: Int[Array, " discrete"]) -> Float[Array
 def _checked(name: str, values: Any, size: int) -> Float[Array, " size"]:
     """Minus infinity becomes very small, so that differences stay defined."""
     values = jnp.asarray(values, float)
-    is_known = not isinstance(values, jax.core.Tracer)
+    is_known = not is_traced(values)
     if (
         values.shape != (size,)
         or not size

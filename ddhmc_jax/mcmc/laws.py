@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ddhmc_jax.mcmc.chart import AnyArray
+from ddhmc_jax.arrays import AnyArray
 from ddhmc_jax.mcmc.control import pick
 
 RARE = 0.01

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from ddhmc_jax.mcmc.chart import AnyArray
+from ddhmc_jax.arrays import AnyArray
 
 LogDensity = Callable[[PyTree], PyTree]
 """A log density, as a scalar or as any pytree of terms that add up to it."""

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from jaxtyping import Float
 
-from ddhmc_jax.mcmc.chart import AnyArray, Chart, diagonal_chart
+from ddhmc_jax.arrays import AnyArray
+from ddhmc_jax.mcmc.chart import Chart, diagonal_chart
 
 _LARGEST_LOG_STRETCH = 4.0
 

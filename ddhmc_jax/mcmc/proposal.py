@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ddhmc_jax.mcmc.chart import AnyArray, Chart
+from ddhmc_jax.arrays import AnyArray
+from ddhmc_jax.mcmc.chart import Chart
 from ddhmc_jax.mcmc.laws import Group, Law, score
 from ddhmc_jax.mcmc.matching import Match
 
@@ -47,11 +48,13 @@ class SearchRecord(NamedTuple):
 
     Attributes:
         hits: How many starts ended at each candidate.
+        by_luck: Whether it took a start to find it, and not a survey of the discrete values.
         num_starts: How many starts were optimised.
         unseen_mass: An estimate of the mass in modes that the table lacks.
     """
 
     hits: Int[AnyArray, " table"]
+    by_luck: Bool[AnyArray, " table"]
     num_starts: Int[AnyArray, ""]
     unseen_mass: Float[AnyArray, ""]
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ddhmc_jax.mcmc.chart import AnyArray
+from ddhmc_jax.arrays import AnyArray
 from ddhmc_jax.mcmc.control import choose, pick, take_row
 from ddhmc_jax.mcmc.laws import Group
 from ddhmc_jax.mcmc.layout import Target

@@ -9,7 +9,7 @@ import numpy as np
 from jax.core import eval_context
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.features.arrays import as_finite, padded, real_dtype
+from ddhmc_jax.arrays import as_finite, padded, real_dtype
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.features.dtw.references import References
 from ddhmc_jax.features.dtw.rules import Rules

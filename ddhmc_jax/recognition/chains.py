@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ddhmc_jax.features.arrays import bucket
+from ddhmc_jax.arrays import bucket
 from ddhmc_jax.mcmc.algorithm import DDHMCState, ddhmc
 from ddhmc_jax.mcmc.guide import choice_proposal, guided
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ddhmc_jax.features.arrays import check_choice
+from ddhmc_jax.arrays import check_choice
 from ddhmc_jax.recognition.calibration import calibrate
 from ddhmc_jax.recognition.gallery import Clips, Gallery, as_labels
 from ddhmc_jax.recognition.recognize import METHODS, Recognition, check_gallery, judge, recognize

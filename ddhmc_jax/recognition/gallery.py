@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -11,12 +12,13 @@ from jax.core import eval_context
 from jaxtyping import Array, Float, Int
 from tqdm.auto import tqdm
 
-from ddhmc_jax.features.arrays import check_choice
+from ddhmc_jax.arrays import check_choice
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.recognition.bank import Bank, feature_of
 from ddhmc_jax.recognition.calibration import Calibration, calibrate
 from ddhmc_jax.recognition.conform import conformed
-from ddhmc_jax.recognition.pathways import Pathway, built_in, common_rate, default_pathways
+from ddhmc_jax.recognition.pathways import Pathway, built_in, default_pathways
+from ddhmc_jax.recognition.timing import common_rate
 from ddhmc_jax.recognition.weights import kde_log_weights
 
 Clips = Iterable[Clip] | Mapping[Any, Clip]
@@ -37,8 +39,8 @@ class Gallery:
         clips: A list of clips, or a dict such as :func:`read_all` gives.
         labels: Each clip's class.
         groups: What each clip shares with others that a query will not, such as its actor.
-        pathways: :class:`Pathway` objects, or any of ``"shape"``, ``"hes"``, ``"gei"``, ``"gai"``
-            and ``"hog"``. By default, all that apply.
+        pathways: :class:`Pathway` objects, or any of ``"shape"``, ``"hes"``, ``"gei"``, ``"gai"``,
+            ``"hog"`` and ``"spikes"``. By default, all that apply but the last.
         progress_bar: By default, slow work shows one in terminals and notebooks.
 
     Example:
@@ -60,7 +62,7 @@ class Gallery:
         *,
         progress_bar: bool | None = None,
     ) -> None:
-        given = _listed(clips)
+        given = named_clips(clips)
         example = conformed("clips[0]", given[0][1], given[0][1])
         self.example, self.progress_bar = example, progress_bar
         known = [
@@ -86,7 +88,7 @@ class Gallery:
     ) -> Self:
         """A new gallery with more clips. It keeps known features, and relearns temperatures."""
         gallery = copy.copy(self)
-        gallery._append(_listed(clips), labels, groups)
+        gallery._append(named_clips(clips), labels, groups)
         return gallery
 
     def distances(self, query: Clip, pathway: str | None = None) -> Float[Array, " clips"]:
@@ -156,7 +158,8 @@ class Gallery:
         features: list[list[np.ndarray]] = [[] for _ in self.pathways]
         for index, query in self._progress(list(enumerate(queries)), "features"):
             label = f"{name}[{index}]" if len(queries) > 1 else name
-            query = conformed(label, query, self.example)
+            # A copy, so that what the features cache on it is freed.
+            query = replace(conformed(label, query, self.example))
             for at, pathway in enumerate(self.pathways):
                 features[at].append(feature_of(pathway, label, query))
                 if self.banks:
@@ -240,7 +243,7 @@ class Gallery:
         return tqdm(items, work, leave=False, disable=hidden, delay=2) if len(items) > 1 else items
 
 
-def _listed(clips: Any) -> list[tuple[str, Any]]:
+def named_clips(clips: Any) -> list[tuple[str, Any]]:
     if isinstance(clips, Clip | str) or not isinstance(clips, Iterable):
         raise TypeError(f"`clips` must be a list or dict of clips, not a {type(clips).__name__}.")
     named = (
@@ -267,7 +270,9 @@ def as_labels(name: str, values: Any, keys: Sequence[str]) -> tuple[Any, ...]:
         values = list(map({str(key): value for key, value in values.items()}.get, keys))
     is_listed = isinstance(values, Iterable) and not isinstance(values, str)
     values = (
-        [v.item() if getattr(v, "shape", None) == () else v for v in values] if is_listed else []
+        [np.asarray(v).item() if getattr(v, "shape", None) == () else v for v in values]
+        if is_listed
+        else []
     )
     if len(values) != len(keys):
         raise ValueError(f"`{name}` must list one value for each of the {len(keys)} clips.")

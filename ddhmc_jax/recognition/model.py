@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -64,15 +65,15 @@ def _model(
     times: np.ndarray,
     observed: np.ndarray,
 ) -> None:
-    clip = numpyro.sample("clip", dist.Categorical(logits=prior))
+    clip = numpyro.sample("clip", dist.CategoricalLogits(jnp.asarray(prior)))
+    priors: dict[str, Any] = {
+        "tempo": dist.LogNormal(0.0, 0.25),
+        "mass": dist.LogNormal(0.0, 0.5),
+        "shift": dist.Normal(0.0, 0.15),
+        "noise": dist.LogNormal(np.log(0.15), 0.4),
+    }
     tempo, mass, shift, noise = (
-        jnp.asarray(numpyro.sample(name, distribution))[..., None]
-        for name, distribution in {
-            "tempo": dist.LogNormal(0.0, 0.25),
-            "mass": dist.LogNormal(0.0, 0.5),
-            "shift": dist.Normal(0.0, 0.15),
-            "noise": dist.LogNormal(np.log(0.15), 0.4),
-        }.items()
+        jnp.asarray(numpyro.sample(name, prior))[..., None] for name, prior in priors.items()
     )
     clip = jnp.asarray(clip)[..., None]
     places = 0.5 + shift + tempo * times / jnp.asarray(lengths)[clip]

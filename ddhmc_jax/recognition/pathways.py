@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ddhmc_jax.features.arrays import check_choice
+from ddhmc_jax.arrays import check_choice
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.features.dtw.rules import EUCLIDEAN, KENDALL
 from ddhmc_jax.features.energy import MAX_SMOOTHING, hes
 from ddhmc_jax.features.hog import hog
 from ddhmc_jax.features.templates import gai, gai_distance, gei
+from ddhmc_jax.recognition.body import SharedSystems, share_systems
+from ddhmc_jax.recognition.timing import resampled
 
-_TYPICAL_FRAMES = 48
 _PATH_POINTS = 32
 
 
@@ -58,16 +59,11 @@ def default_pathways(clip: Clip) -> tuple[str, ...]:
     return ("shape", "hes") if clip.points else ("hog",)
 
 
-def common_rate(clips: Sequence[Clip]) -> float:
-    """The rate at which series are compared: the slowest clip's, or less if clips are long."""
-    slowest = min(clip.fps for clip in clips)
-    frames = np.median([len(clip) / clip.fps for clip in clips]) * slowest
-    return slowest / max(int(frames / _TYPICAL_FRAMES), 1)
-
-
 def built_in(name: str, clips: Sequence[Clip], rate: float) -> Pathway:
     example = clips[0]
-    check_choice("pathways", name, ("shape", "hes", "gei", "gai", "hog"))
+    check_choice("pathways", name, ("shape", "hes", "gei", "gai", "hog", "spikes"))
+    if name == "spikes":
+        return Pathway(name, partial(_spike_rates, shared=share_systems(clips)), "sqeuclidean")
     if name == "shape":
         is_upright = example.positions.shape[-1] == 3 and example.up is not None
         cost = "kendall_upright" if is_upright and len(example.points) > 2 else "kendall"
@@ -78,14 +74,6 @@ def built_in(name: str, clips: Sequence[Clip], rate: float) -> Pathway:
         "gei": Pathway(name, gei, gai_distance, "form"),
         "gai": Pathway(name, _action_image, gai_distance),
     }[name]
-
-
-def resampled(series: Any, fps: float, rate: float) -> Float[np.ndarray, "frames *rest"]:
-    series = np.asarray(series)
-    times = np.arange(int((len(series) - 1) * rate / fps + 1e-6) + 1) * fps / rate
-    before = np.minimum((times + 1e-6).astype(int), len(series) - 1)
-    share = (times - before).reshape(-1, *(1,) * (series.ndim - 1))
-    return (1 - share) * series[before] + share * series[np.minimum(before + 1, len(series) - 1)]
 
 
 def _energy_curves(clip: Clip, rate: float) -> Float[np.ndarray, "frames points"]:
@@ -118,6 +106,16 @@ def _shapes(clip: Clip, rate: float) -> Float[np.ndarray, "frames points dims"]:
         sign = 1 if clip.up[0] == "+" else -1
         positions = np.roll(positions, 1 - "xyz".index(clip.up[1]), -1) * [sign, sign, 1]
     return resampled(positions, clip.fps, rate)
+
+
+def _spike_rates(clip: Clip, shared: SharedSystems) -> Float[np.ndarray, "frames channels"]:
+    """The roots of each limb's positive and negative input, smoothed."""
+    from scipy.ndimage import gaussian_filter1d
+
+    u = shared.inputs(clip)
+    parts = np.maximum(np.hstack([u, -u]), 0)
+    rates = gaussian_filter1d(parts, 0.75 * shared.fps / shared.rate, axis=0, mode="nearest")
+    return np.sqrt(resampled(rates, shared.fps, shared.rate).clip(0))
 
 
 def _action_image(clip: Clip) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from ddhmc_jax.features.arrays import as_count, check_choice
+from ddhmc_jax.arrays import as_count, check_choice
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.recognition import fusion
 from ddhmc_jax.recognition.calibration import Calibration
@@ -115,7 +115,8 @@ def recognize(
         and not isinstance(query, Clip | str)
         and not hasattr(query, "dtype")
     )
-    queries, results = list(query) if is_many else [query], []
+    queries: list[Any] = list(query) if is_many else [query]
+    results = []
     if shortlist is not None and as_count("shortlist", shortlist) < len(gallery):
         results = [_two_level(one, gallery, method, shortlist, seed) for one in queries]
     else:

@@ -1,10 +1,12 @@
 """Timing in fresh processes, with compilation told apart."""
 
 import multiprocessing
+import re
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -86,3 +88,8 @@ def best_time(function, *args, seconds=1.0, **kwargs):
         jax.block_until_ready(function(*args, **kwargs))
         times.append(time.perf_counter() - start)
     return min(times[1:])
+
+
+def peak_megabytes():
+    """Of this process alone. `getrusage` would start from its parent's."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024

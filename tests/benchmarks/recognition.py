@@ -82,6 +82,11 @@ def peer_searches(gallery, query):
     return [min(best_time(a), best_time(b)) for a, b in zip(by_dtaidistance, by_aeon, strict=True)]
 
 
+def afresh(query, gallery, shortlist):
+    """A gallery remembers a query's distances, but not those of a copy."""
+    return dd.recognize(query[:], gallery, shortlist=shortlist)
+
+
 def search():
     print_header(
         "Clips",
@@ -103,12 +108,7 @@ def search():
         build = time.perf_counter() - start
         typical = sorted(queries, key=len)[50]
         peer = sum(peer_searches(gallery, typical))
-        whole, short = (
-            best_time(
-                lambda count: dd.recognize(typical[:], gallery, shortlist=count), count, seconds=3
-            )  # noqa: B023
-            for count in (None, 300)
-        )
+        whole, short = (best_time(afresh, typical, gallery, n, seconds=3) for n in (None, 300))
         found = [
             [r.label for r in dd.recognize(queries, gallery, shortlist=n)] for n in (None, 300)
         ]

@@ -4,6 +4,8 @@ import re
 import warnings
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics.cluster import contingency_matrix
 
 import ddhmc_jax as dd
 from tests.problems.data import data_folder
@@ -60,3 +62,21 @@ def gestures(actors=4, **options):
     actions = [action for _ in range(actors) for action in LIMBS]
     clips = [gesture(action, seed) for seed, action in enumerate(actions)]
     return dd.Gallery(clips, actions, np.repeat(np.arange(actors), 3), **options)
+
+
+def cmu86(trial):
+    """A long recording, its actions by frame, and which frames lie in a transition."""
+    folder = data_folder() / "cmu86"
+    clip = dd.read(next(folder.glob(f"86_{trial}.*")), 120)
+    rows = (folder / "labels.txt").read_text().split(f"86 {trial}")[1].split("\n86 ")[0]
+    actions, passing = np.full(len(clip), "", object), np.zeros(len(clip), bool)
+    for index, (action, *ends) in enumerate(filter(None, map(str.split, rows.splitlines()[::-1]))):
+        low, middle, high = map(int, ends)
+        actions[: middle if index else None], passing[low - 1 : high] = action, True
+    return clip, actions, passing
+
+
+def matched_share(truth, labels):
+    """The share of frames that are right once labels and actions are paired one to one."""
+    counts = contingency_matrix(truth, labels)
+    return counts[linear_sum_assignment(-counts)].sum() / len(truth)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.features.arrays import (
+from ddhmc_jax.arrays import (
     AnyArray,
     as_count,
     as_finite,

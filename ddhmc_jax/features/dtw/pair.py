@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.features.arrays import bucket, is_traced
+from ddhmc_jax.arrays import bucket, is_traced
 from ddhmc_jax.features.dtw.rules import Rules, band_limits
 
 MAX_PATH_CELLS = 2**28

@@ -8,7 +8,7 @@ import numpy as np
 from jax.core import eval_context
 from jaxtyping import Float, Int
 
-from ddhmc_jax.features.arrays import as_finite, bucket, padded, real_dtype
+from ddhmc_jax.arrays import as_finite, bucket, padded, real_dtype
 from ddhmc_jax.features.dtw.pair import Pair, front_for, pair_distance
 from ddhmc_jax.features.dtw.rules import EUCLIDEAN, Rules
 from ddhmc_jax.features.dtw.tile import query_room, tile_distances, uses_products
@@ -72,7 +72,7 @@ class References:
                 pending = [tile_distances(rules, frames, *tile[1:], sizes) for tile in tiles]
                 members = np.concatenate([tile.members for tile in tiles])
                 row[members] = np.concatenate(pending)[: len(members)]
-                for member in np.flatnonzero(np.isnan(row)):
+                for member in np.flatnonzero(np.isnan(row)).tolist():
                     self._prepared(self.name, self.series, member)
                 if uses_products(rules, query[0].size):
                     self._redo_near(query, row, members, radius)

@@ -79,15 +79,17 @@ def tile_distances(
 
             above, spare = run_rows(first, stop, costs_at, (above, spare))
         else:
+            # A shape has several probes, so fewer frames fill a product.
+            height = _BLOCK // 2 if rules.cost in KENDALL else _BLOCK
             costs_of = _block_costs(rules, frames, query[0])
 
             def run_block(block: Array, carry: tuple) -> tuple:
-                top = first + block * _BLOCK
-                costs, end = costs_of(_slice(query, top, _BLOCK)), jnp.minimum(top + _BLOCK, stop)
+                top = first + block * height
+                costs, end = costs_of(_slice(query, top, height)), jnp.minimum(top + height, stop)
                 return run_rows(top, end, lambda at: list(_take(costs, at - top)), carry)
 
             above, spare = jax.lax.fori_loop(
-                0, -((first - stop) // _BLOCK), run_block, (above, spare)
+                0, -((first - stop) // height), run_block, (above, spare)
             )
         for column, values in enumerate(above[rules.reach :]):
             ends = start + column < lengths if rules.free else start + column == lengths - 1

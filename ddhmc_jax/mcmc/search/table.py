@@ -29,12 +29,15 @@ _DROPPED_MASS = 1e-4
 def unseen_mass(modes: list[Basin]) -> float:
     """The mass that a search like this one would miss, judged from the modes that it hit seldom.
 
-    A mode hit n times is missed by a repeat of the search with probability about exp(-n). One that
-    its discrete values set apart, and whose neighbours were all tried, owes nothing to luck.
+    A mode hit n times is missed by a repeat of the search with probability about exp(-n).
     """
+    return float(masses(modes) @ (_by_luck(modes) * np.exp([-max(m.hits, 1) for m in modes])))
+
+
+def _by_luck(modes: list[Basin]) -> list[bool]:
+    """A mode owes nothing to luck if its discrete values set it apart, and all near were tried."""
     sharing = Counter(mode.fit.d.tobytes() for mode in modes)
-    by_luck = [not (mode.surveyed and sharing[mode.fit.d.tobytes()] == 1) for mode in modes]
-    return float(masses(modes) @ (by_luck * np.exp([-max(mode.hits, 1) for mode in modes])))
+    return [not (mode.surveyed and sharing[mode.fit.d.tobytes()] == 1) for mode in modes]
 
 
 def build_proposal(modes: list[Basin], discrete: DiscreteSearch, num_starts: int) -> Proposal:
@@ -59,6 +62,7 @@ def build_proposal(modes: list[Basin], discrete: DiscreteSearch, num_starts: int
     )
     record = SearchRecord(
         np.pad([mode.hits for mode in kept], (1, 0)),
+        np.pad(_by_luck(modes)[: len(kept)], (1, 0)),
         np.asarray(num_starts),
         np.asarray(unseen_mass(modes) + mass[len(kept) :].sum()),
     )

@@ -30,7 +30,7 @@ def real_dtype() -> np.dtype:
 def as_numbers(name: str, value: Any) -> AnyArray:
     """A non-empty array of real numbers. Masked entries become NaN."""
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = value if isinstance(value, Tracer) else np.asarray(value)
     except jax.errors.TracerArrayConversionError:

@@ -1,0 +1,1 @@
+"""Linear systems driven by spikes: simulation, deconvolution and identification."""

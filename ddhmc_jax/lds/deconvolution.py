@@ -1,0 +1,149 @@
+"""The sparse input that best explains a series."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from ddhmc_jax.arrays import (
+    AnyArray,
+    as_count,
+    as_finite,
+    as_positive,
+    bucket,
+    is_traced,
+    namespace,
+    real_dtype,
+)
+from ddhmc_jax.lds.interior import minimise
+from ddhmc_jax.lds.riccati import banded
+from ddhmc_jax.lds.series import as_series, default_penalty
+from ddhmc_jax.lds.system import LDS
+
+REWEIGHTING_FLOOR = 0.005
+MAX_STATES = 2**26
+
+
+class Deconvolution(NamedTuple):
+    """The result of :func:`deconvolve`.
+
+    Attributes:
+        u: The input, with exact zeros. The last frame's has no effect, and is zero.
+        reconstruction: The output that it gives, missing frames included.
+        objective: The value reached, under the last weights.
+        gap: The duality gap, as a share of the objective. The optimum is at most that much lower.
+
+    Example:
+        >>> import ddhmc_jax as dd
+        >>> bool(dd.deconvolve([0, 4, 2, 1], dd.LDS([[0.5]], [1], [8]), penalty=0.1).gap < 1e-6)
+        True
+    """
+
+    u: Float[AnyArray, " frames"]
+    reconstruction: Float[AnyArray, "frames channels"]
+    objective: Float[AnyArray, ""]
+    gap: Float[AnyArray, ""]
+
+
+def deconvolve(
+    y: Any,
+    system: LDS,
+    penalty: Any = None,
+    *,
+    x0: Any = None,
+    weights: Any = 1.0,
+    reweightings: int = 0,
+    tolerance: float = 1e-6,
+) -> Deconvolution:
+    """Minimise ``|y - system.simulate(u, x0)|² + penalty Σ w |u|`` over inputs with ``|u| <= 1``.
+
+    Time and memory are linear in the frames. It computes in float64 whatever JAX's precision, and
+    returns NumPy arrays unless traced. It works under ``jit`` and ``vmap``, but not ``grad``.
+
+    Args:
+        y: Of shape (frames, channels) or (frames,), with NaN where a value is missing.
+        system: A system that is not unstable.
+        penalty: By default, a value that follows the unit and frame rate of ``y``.
+        x0: The first state, by default zero.
+        weights: One, or one for each frame.
+        reweightings: How often to solve again with ``w = weights / (|u| + 0.005)``, which gives
+            fewer and less shrunken spikes.
+        tolerance: The relative duality gap to reach.
+
+    Example:
+        >>> import ddhmc_jax as dd
+        >>> system = dd.LDS([[0.5]], [1.0], [8.0])
+        >>> dd.deconvolve(system.simulate([0, 0.5, 0, 0]), system, penalty=0.1).u.round(2).tolist()
+        [0.0, 0.5, 0.0, 0.0]
+
+    References:
+        Raptis, Wnuk and Soatto (2010), equation 5 and section 3.2.
+    """
+    y, weights = as_series("y", y), as_finite("weights", weights)
+    check_system(system, y)
+    if weights.shape not in ((), y.shape[:1]) or not (is_traced(weights) or np.all(weights > 0)):
+        raise ValueError(f"`weights` must be one positive number, or {len(y)} of them.")
+    tolerance, rounds = (
+        as_positive("tolerance", tolerance),
+        as_count("reweightings", reweightings, 0, 100),
+    )
+    penalty = None if penalty is None else as_positive("penalty", penalty)
+    dtype, xp = real_dtype(), namespace(y, system, penalty, x0, weights, jnp.zeros(()))
+    with jax.enable_x64():
+        y, system = jax.tree.map(lambda array: xp.asarray(array, float), (y, system))
+        free = 0.0 if x0 is None else system.simulate(np.zeros(len(y)), x0)
+        cost = weights * (default_penalty(y - free) if penalty is None else penalty)
+        result = solved(y - free, system, xp.broadcast_to(cost, len(y)), tolerance)
+        for _ in range(rounds):
+            result = solved(y - free, system, cost / (abs(result.u) + REWEIGHTING_FLOOR), tolerance)
+        result = result._replace(reconstruction=result.reconstruction + free)
+        if xp is jnp:
+            return jax.tree.map(lambda array: array.astype(dtype), result)
+    if not result.gap <= tolerance:
+        message = f"The duality gap stalled at {result.gap:.1e}. Raise `penalty` or `tolerance`."
+        warnings.warn(message, stacklevel=2)
+    return result
+
+
+def check_system(system: object, y: Float[AnyArray, "frames channels"]) -> None:
+    if not isinstance(system, LDS):
+        raise TypeError(f"`system` must be an LDS, not a {type(system).__name__}.")
+    if y.shape[1] != len(system.C):
+        raise ValueError(
+            f"`y` must have shape (frames, {len(system.C)}), like the output, not {y.shape}."
+        )
+    if len(y) * system.order > MAX_STATES:
+        raise ValueError(
+            f"The frames of `y` times the order pass {MAX_STATES:,}. Cut it in pieces."
+        )
+    if not is_traced(system.A) and system.spectral_radius > 1 + 1e-6:
+        raise ValueError(
+            f"`system` is unstable: A has an eigenvalue of modulus {system.spectral_radius:.6g}. "
+            "Bring all within the unit circle."
+        )
+
+
+def solved(y: AnyArray, system: LDS, cost: AnyArray, tolerance: float) -> Deconvolution:
+    """From rest, on checked float64 input."""
+    xp, count = namespace(y, system, cost, jnp.zeros(())), len(y)
+    seen = ~xp.isnan(y)
+    y = xp.where(seen, y, 0)
+    paired, axes, constant = banded(system), None, 0.0
+    if xp is np and (seen == seen[:, :1]).all():
+        # With as many channels as states, series of any width share one compilation.
+        spare = (0, max(len(paired.B) - y.shape[1], 0))
+        axes, C = np.linalg.qr(np.pad(paired.C, (spare, (0, 0))))
+        whole = np.pad(y, ((0, 0), spare))
+        y, seen, paired = whole @ axes, seen[:, :1], paired._replace(C=C)
+        constant, axes = float(np.sum((whole - y @ axes.T) ** 2)), axes[: len(system.C)]
+    spare = (0, bucket(count) - count if xp is np else 0)
+    y, seen = (xp.pad(array.astype(y.dtype), (spare, (0, 0))) for array in (y, seen))
+    with jax.enable_x64():
+        found = minimise(paired, y, seen, xp.pad(cost, spare, mode="edge"), tolerance, constant)
+        u, response, objective, gap, _ = (xp.asarray(part) for part in found)
+    response = response if axes is None else response @ axes.T
+    is_valid = xp.where(xp.isfinite(gap) & (seen > 0).any(), 1, xp.nan)
+    return Deconvolution(is_valid * u[:count], is_valid * response[:count], objective[()], gap[()])

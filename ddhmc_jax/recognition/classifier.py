@@ -1,0 +1,139 @@
+"""The paper's classifier: words of spike statistics, aligned locally, under an SVM."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial.distance import cdist
+
+from ddhmc_jax.arrays import as_count
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.recognition.body import fit_body, share_systems
+from ddhmc_jax.recognition.gallery import MAX_MATRIX, Clips, as_labels, named_clips
+
+_WINDOW, _STEP = 50 / 120, 16 / 120
+_GAP = 0.5
+_MARGIN_COST = 10.0
+
+_Words = Int[np.ndarray, "limbs windows"]
+
+
+class SpikeClassifier:
+    """Classify clips by their spike trains alone.
+
+    Each window of each limb's input is described by its shares of zeros, of kept signs and of
+    changed signs. K-means turns those into words, Smith-Waterman aligns two clips' words, and an
+    SVM classifies by the scores. A :class:`Gallery` is more accurate; see the benchmarks.
+
+    Args:
+        words: The size of the dictionary.
+        shared: Whether all clips share one system a limb. The paper fits one to each clip, which
+            leaves their inputs hard to compare.
+        order: Of the systems.
+        seed: For K-means.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> def orbit(turns):
+        ...     angle = np.linspace(0, 2 * np.pi * turns, 60)
+        ...     return dd.Clip.from_tracks(np.stack([np.cos(angle), np.sin(angle)], 1), fps=30)
+        >>> clips = [orbit(turns) for turns in (1, 1.2, 6, 6.2)]
+        >>> classifier = dd.SpikeClassifier(words=3, order=2).fit(clips, list("aabb"))
+        >>> len(classifier.predict(clips))
+        4
+
+    References:
+        Raptis, Wnuk and Soatto (2010), section 6.3.
+    """
+
+    def __init__(
+        self, words: int = 12, shared: bool = True, order: int = 10, seed: int = 0
+    ) -> None:
+        self.words, self.order = as_count("words", words, 2), as_count("order", order)
+        self.shared, self.seed = shared, as_count("seed", seed, 0)
+        self._machine: Any = None
+
+    def fit(self, clips: Clips, labels: Iterable[Any]) -> Self:
+        from sklearn.cluster import KMeans
+        from sklearn.svm import SVC
+
+        names, known = zip(*named_clips(clips), strict=True)
+        labels = as_labels("labels", labels, names)
+        self._classes = list(dict.fromkeys(labels))
+        if len(self._classes) < 2 or len(known) > MAX_MATRIX:
+            raise ValueError(
+                f"`labels` must name at least 2 classes, in at most {MAX_MATRIX:,} clips."
+            )
+        self._systems = share_systems(known, self.order) if self.shared else None
+        statistics = [self._statistics(clip) for clip in known]
+        rows = np.vstack([one.reshape(-1, one.shape[-1]) for one in statistics])
+        count = min(self.words, len(np.unique(rows, axis=0)))
+        self._centers = KMeans(count, n_init=4, random_state=self.seed).fit(rows).cluster_centers_  # pyright: ignore[reportArgumentType]
+        apart = cdist(self._centers, self._centers)
+        self._scores = 1 - 2 * apart / (np.median(apart) or 1)
+        self._known = [self._spelled(one) for one in statistics]
+        squares = self._squares(self._known)
+        self._width = squares.mean() or 1.0
+        codes = [self._classes.index(label) for label in labels]
+        self._machine = SVC(kernel="precomputed", C=_MARGIN_COST).fit(
+            np.exp(-squares / self._width), codes
+        )
+        return self
+
+    def predict(self, clips: Clips) -> list[Any]:
+        if self._machine is None:
+            raise ValueError("The classifier has not been fitted. Call `fit` first.")
+        spelled = [self._spelled(self._statistics(clip)) for _, clip in named_clips(clips)]
+        codes = self._machine.predict(np.exp(-self._squares(spelled) / self._width))
+        return [self._classes[code] for code in codes]
+
+    def _statistics(self, clip: Clip) -> Float[np.ndarray, "limbs windows 3"]:
+        systems = self._systems
+        u = fit_body(clip, self.order).u if systems is None else systems.inputs(clip)
+        fps = clip.fps if systems is None else systems.fps
+        size, step = (max(round(seconds * fps), 1) for seconds in (_WINDOW, _STEP))
+        starts = range(0, max(len(u) - size, 0) + 1, step)
+        return np.array([[_shares(limb[at : at + size]) for at in starts] for limb in u.T])
+
+    def _spelled(self, statistics: np.ndarray) -> _Words:
+        return np.array([cdist(limb, self._centers).argmin(1) for limb in statistics])
+
+    def _squares(self, queries: Sequence[_Words]) -> Float[np.ndarray, "queries clips"]:
+        """One minus the alignment score, which is one for a clip with itself."""
+        lengths = np.array([words.shape[1] for words in self._known])
+        known = np.array(
+            [
+                np.pad(w, ((0, 0), (0, lengths.max() - w.shape[1])), constant_values=-1)
+                for w in self._known
+            ]
+        )
+        scores = np.pad(self._scores, ((0, 0), (0, 1)), constant_values=-np.inf)
+        found = [
+            _local_alignment(scores, query, known).mean(1) / np.sqrt(query.shape[1] * lengths)
+            for query in queries
+        ]
+        return 1 - np.array(found)
+
+
+def _shares(u: Float[np.ndarray, " frames"]) -> tuple[float, float, float]:
+    changes = np.diff(np.sign(u[u != 0])) != 0
+    pairs = max(len(changes), 1)
+    return float(np.mean(u == 0)), np.sum(~changes) / pairs, np.sum(changes) / pairs
+
+
+def _local_alignment(
+    scores: Float[np.ndarray, "words words+1"],
+    query: _Words,
+    known: Int[np.ndarray, "clips limbs windows"],
+) -> Float[np.ndarray, "clips limbs"]:
+    """Smith-Waterman's best score. With a linear gap, a running maximum settles each row."""
+    row, best = np.zeros((*known.shape[:2], known.shape[2] + 1)), np.zeros(known.shape[:2])
+    slope = _GAP * np.arange(known.shape[2] + 1)
+    for words in query.T:
+        row[..., 1:] = np.maximum(
+            row[..., :-1] + scores[words[:, None], known], row[..., 1:] - _GAP
+        )
+        row = np.maximum.accumulate(row.clip(0) + slope, axis=2) - slope
+        best = np.maximum(best, row.max(2))
+    return best

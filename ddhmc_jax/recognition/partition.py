@@ -1,0 +1,66 @@
+"""Segments by a kernel optimal partition, and labels by merging those that are alike."""
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial.distance import cdist, pdist
+
+_LANDMARKS = 512
+_RANK = 96
+_PENALTY = 20.0
+_SHORTEST, _LONGEST = 10, 600
+_ALIKE = 0.5
+
+
+def partition_labels(blocks: Float[np.ndarray, "blocks features"]) -> Int[np.ndarray, " blocks"]:
+    """Lengths and the penalty count blocks. The penalty is that many blocks' total variance."""
+    points = _embedded(blocks)
+    sums = np.vstack([np.zeros(points.shape[1]), points.cumsum(0)])
+    edges = _best_edges(sums)
+    lengths = np.diff(edges)
+    return np.repeat(_merged(np.diff(sums[edges], axis=0), lengths.astype(float)), lengths)
+
+
+def _embedded(blocks: Float[np.ndarray, "blocks features"]) -> Float[np.ndarray, "blocks rank"]:
+    """Nyström's features of a Gaussian kernel, which spare the quadratic kernel matrix."""
+    chosen = np.linspace(0, len(blocks) - 1, min(len(blocks), _LANDMARKS)).astype(int)
+    squares = pdist(blocks[chosen], "sqeuclidean")
+    if not np.any(squares > 1e-18 * np.sum(blocks[0] ** 2)):
+        return np.zeros((len(blocks), 1))
+    kernel = np.exp(-cdist(blocks, blocks[chosen], "sqeuclidean") / np.median(squares[squares > 0]))
+    values, vectors = np.linalg.eigh(kernel[chosen])
+    kept = np.flatnonzero(values > 1e-9 * values[-1])[-_RANK:]
+    points = kernel @ (vectors[:, kept] / np.sqrt(values[kept]))
+    variance = 1 - np.sum(points.mean(0) ** 2)
+    return (points - points.mean(0)) / np.sqrt(max(variance, 1e-9))
+
+
+def _best_edges(sums: Float[np.ndarray, "edges rank"]) -> Int[np.ndarray, " edges"]:
+    """Dynamic programming. A cap on length keeps it linear; merging joins what the cap cuts."""
+    count, norms = len(sums) - 1, np.sum(sums**2, axis=1)
+    totals, starts = np.append(0, np.full(count, np.inf)), np.zeros(count + 1, int)
+    for end in range(_SHORTEST, count + 1):
+        span = slice(max(end - _LONGEST, 0), end - _SHORTEST + 1)
+        squares = norms[end] + norms[span] - 2 * sums[span] @ sums[end]
+        options = totals[span] - squares / (end - np.arange(span.start, span.stop))
+        starts[end], totals[end] = span.start + options.argmin(), options.min() + _PENALTY
+    edges = [count]
+    while edges[-1]:
+        edges.append(int(starts[edges[-1]]))
+    return np.array(edges[::-1])
+
+
+def _merged(
+    sums: Float[np.ndarray, "segments rank"], lengths: np.ndarray
+) -> Int[np.ndarray, " segments"]:
+    labels, means = np.arange(len(sums)), sums / lengths[:, None]
+    gaps = cdist(means, means, "sqeuclidean")
+    np.fill_diagonal(gaps, np.inf)
+    while gaps.min() <= _ALIKE:
+        kept, gone = np.unravel_index(gaps.argmin(), gaps.shape)
+        labels[labels == gone] = kept
+        sums[kept] += sums[gone]
+        lengths[kept] += lengths[gone]
+        means[kept], means[gone] = sums[kept] / lengths[kept], np.inf
+        gaps[kept] = gaps[:, kept] = np.sum((means - means[kept]) ** 2, axis=1)
+        gaps[gone] = gaps[:, gone] = gaps[kept, kept] = np.inf
+    return labels

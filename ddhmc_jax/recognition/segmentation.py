@@ -1,0 +1,132 @@
+"""A label for each frame of a long recording, with repeated actions recognised."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ddhmc_jax.arrays import as_positive, check_choice
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.features.tracks import filled
+from ddhmc_jax.lds.identification import fit_sparse_lds
+from ddhmc_jax.lds.series import apparent_period, as_series, unwrapped
+from ddhmc_jax.recognition.body import BodyFit, body_parts, fit_body, whole_pose
+from ddhmc_jax.recognition.lossy import MAX_BLOCKS, lossy_labels
+from ddhmc_jax.recognition.partition import partition_labels
+
+MAX_WINDOWS = 10_000
+_BLOCKS_A_WINDOW = 20
+_BINS = 11
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Segmentation:
+    """The result of :func:`segment`. Labels count from 0 in order of first appearance.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> dd.segment(np.zeros((90, 2)), fps=30).segments
+        [(0, 90, 0)]
+    """
+
+    labels: Int[np.ndarray, " frames"]
+    fps: float
+
+    @property
+    def segments(self) -> list[tuple[int, int, int]]:
+        """The first frame, the frame after the last, and the label of each."""
+        starts = np.flatnonzero(np.diff(self.labels, prepend=-1)).tolist()
+        stops = *starts[1:], len(self.labels)
+        return [(a, b, int(self.labels[a])) for a, b in zip(starts, stops, strict=True)]
+
+    def __repr__(self) -> str:
+        spans = [
+            f"{a / self.fps:.1f}-{b / self.fps:.1f} s: {label}" for a, b, label in self.segments
+        ]
+        return f"Segmentation({', '.join(spans[:12] + ['...'] * (len(spans) > 12))})"
+
+
+def segment(
+    clip_or_angles: Any,
+    fps: float | None = None,
+    *,
+    features: str = "speed",
+    method: str = "partition",
+    window: float = 2.0,
+) -> Segmentation:
+    """Cut a recording where its character changes, and give like pieces the same label.
+
+    Differences are judged against the recording's own variety, so it may split a single action.
+
+    Args:
+        clip_or_angles: A :class:`Clip`, a :class:`BodyFit`, or any array of shape (frames,
+            channels). Wrapped angles are unwrapped, and NaN is filled.
+        fps: Needed for all but a clip.
+        features: What describes a window: ``"speed"``, the log of each channel's mean speed;
+            ``"values"``, its mean, for features of your own; ``"spikes"``, the log of each limb's
+            mean root input; ``"histograms"``, the paper's histograms of those inputs.
+        method: ``"partition"``, a kernel optimal partition, or ``"lossy"``, the paper's coding.
+        window: In seconds. It should hold a cycle of each action; shorter actions are missed.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> t = np.arange(900)[:, None] / 30
+        >>> angles = np.sin(6 * t) * np.where((t > 10) & (t < 20), [1, 30], [30, 1])
+        >>> dd.segment(angles, fps=30).labels[[150, 450, 750]].tolist()
+        [0, 1, 0]
+    """
+    from scipy.ndimage import uniform_filter1d
+
+    check_choice("features", features, ("speed", "values", "spikes", "histograms"))
+    check_choice("method", method, ("partition", "lossy"))
+    fps = getattr(clip_or_angles, "fps", None) if fps is None else fps
+    if fps is None:
+        raise ValueError("`fps` is needed, since only a Clip knows its frame rate.")
+    span = as_positive("window", window) * as_positive("fps", fps)
+    source = _source(clip_or_angles)
+    count = len(source.u if isinstance(source, BodyFit) else source)
+    size = max(round(span / _BLOCKS_A_WINDOW), 1)
+    most = MAX_BLOCKS if method == "lossy" else MAX_WINDOWS * _BLOCKS_A_WINDOW
+    if not 2 <= count <= most * size:
+        raise ValueError(
+            f"`clip_or_angles` has {count:,} frames, but this method takes from 2 to "
+            f"{most * size:,} with this `window`. Cut it in pieces, or widen the window."
+        )
+    values, size = _described(source, features), min(size, count)
+    blocks = values[: count // size * size].reshape(count // size, size, -1).mean(1)
+    blocks = uniform_filter1d(blocks, min(round(span / size), 2 * len(blocks)) | 1, axis=0)
+    if features in ("speed", "spikes"):
+        blocks = np.log(blocks.clip(0) + (0.1 * blocks.mean() or 1))
+    labels = (partition_labels if method == "partition" else lossy_labels)(blocks)
+    _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
+    labels = np.repeat(np.argsort(np.argsort(firsts))[codes], size)
+    return Segmentation(np.pad(labels, (0, count - len(labels)), mode="edge"), float(fps))
+
+
+def _source(source: Any) -> Clip | BodyFit | Float[np.ndarray, "frames channels"]:
+    if isinstance(source, Clip | BodyFit):
+        return source
+    y = as_series("clip_or_angles", source)
+    y = y[:, seen] if not (seen := ~np.isnan(y).all(0)).all() else y
+    y = unwrapped(y, period) if (period := apparent_period(y)) else y
+    return filled(y[..., None], ~np.isnan(y))[..., 0] if np.isnan(y).any() else y
+
+
+def _described(source: Any, features: str) -> Float[np.ndarray, "frames features"]:
+    if features in ("speed", "values"):
+        if isinstance(source, BodyFit):
+            source = np.hstack([fit.reconstruction for fit in source.limbs.values()])
+        elif isinstance(source, Clip):
+            source = whole_pose(body_parts(source))
+        return source if features == "values" else np.abs(np.gradient(source, axis=0))
+    if isinstance(source, np.ndarray):
+        u = fit_sparse_lds(source, period=0).u[:, None]
+    else:
+        u = (fit_body(source) if isinstance(source, Clip) else source).u
+    if features == "spikes":
+        # The root keeps a few large spikes from deciding, however sparse the train is.
+        sizes = np.sqrt(np.abs(u))
+        return sizes / np.maximum(sizes.mean(0), 1e-300)
+    bins = np.minimum((u + 1) / 2 * _BINS, _BINS - 1).astype(int)
+    return (bins[..., None] == np.arange(_BINS)).reshape(len(u), -1)
