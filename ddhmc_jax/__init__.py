@@ -13,12 +13,15 @@ from ddhmc_jax.infer.evidence import log_evidence
 from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.summary import ModeSummary, mode_summary
 from ddhmc_jax.io.read import read, read_all
+from ddhmc_jax.io.runs import open_run, run_to_disk
 from ddhmc_jax.io.sources import ReadError
+from ddhmc_jax.io.store import load, save
 from ddhmc_jax.lds.deconvolution import Deconvolution, deconvolve
 from ddhmc_jax.lds.identification import SparseFit, fit_sparse_lds
 from ddhmc_jax.lds.system import LDS
 from ddhmc_jax.mcmc.algorithm import DDHMCState, ddhmc, ddhmc_adaptation
 from ddhmc_jax.mcmc.bridge import Evidence
+from ddhmc_jax.mcmc.devices import spread
 from ddhmc_jax.mcmc.guide import guided
 from ddhmc_jax.mcmc.presets import ddhmc_motion, ddhmc_shape
 from ddhmc_jax.mcmc.proposal import Proposal
@@ -83,16 +86,21 @@ __all__ = [
     "hes",
     "hog",
     "landmarks",
+    "load",
     "log_evidence",
     "mei",
     "mhi",
     "mode_summary",
     "normalize",
+    "open_run",
     "read",
     "read_all",
     "recognize",
+    "run_to_disk",
+    "save",
     "segment",
     "shape_distance",
     "spike_model",
+    "spread",
     "springs",
 ]

@@ -77,6 +77,12 @@ def as_count(name: str, value: Any, least: int = 1, most: float = np.inf) -> int
     return int(value)
 
 
+def as_flag(name: str, value: Any, optional: bool = False) -> Any:
+    if not (isinstance(value, bool | np.bool_) or (optional and value is None)):
+        raise TypeError(f"`{name}` must be True or False, not {value!r:.40}.")
+    return value
+
+
 def check_choice(name: str, value: object, choices: Any) -> None:
     if not isinstance(value, str | None) or value not in choices:
         raise ValueError(f"`{name}` must be one of {list(choices)}, not {value!r}.")

@@ -137,3 +137,10 @@ def test_bad_input(a, b, options, message):
     for call in (dd.dtw, dd.dtw_path, lambda a, b, **options: dd.dtw_matrix([a], [b], **options)):
         with pytest.raises((ValueError, TypeError), match=message):
             call(a, b, **options)
+
+
+def test_more_queries_than_references():
+    series = np.random.default_rng(0).normal(size=(7, 20))
+    np.testing.assert_allclose(
+        dd.dtw_matrix(series, series[:2]), dd.dtw_matrix(series)[:, :2], atol=1e-5
+    )

@@ -187,3 +187,20 @@ def test_sleap_through_movement():
     np.testing.assert_array_equal(clip.missing, np.isnan(expected[..., 0]))
     np.testing.assert_allclose(clip.positions[~clip.missing], expected[~clip.missing], rtol=1e-6)
     assert (clip.fps, len(clip.objects)) == (150, 2)
+
+
+@pytest.mark.parametrize(
+    "text", ["time,x,y\n#DIV/0!,1,1\n0.1,2,2\n0.2,3,3", "1,1,5,5,about 9,9,1\n2,1,6,6,9,9,1"]
+)
+def test_a_bad_cell_in_the_first_row_is_no_title_or_comment(tmp_path, text):
+    (path := tmp_path / "tracks.txt").write_text(text)
+    with pytest.raises(dd.ReadError, match="where a number belongs"):
+        dd.read(path, 30)
+
+
+def test_names_that_differ_only_in_case(tmp_path):
+    (path := tmp_path / "tracks.csv").write_text("frame,id,x,y\n0,a,1,1\n1,A,2,2")
+    with pytest.raises(dd.ReadError, match="only in letter case"):
+        dd.read(path, 30)
+    path.write_text("frame,id,x,y\n0,a,1,1\n0,A,2,2")
+    assert dd.read(path, 30).objects == ("A", "a")

@@ -1,6 +1,7 @@
 """Data frames, long or wide, as sightings."""
 
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +85,8 @@ def from_columns(table: Table, columns: Columns) -> Recording:
     starts = np.flatnonzero(np.diff(group[rows], prepend=-1))
     in_turn = np.arange(len(rows)) - np.repeat(starts, np.diff(starts, append=len(rows)))
     frames = in_turn if frames is None else frames[order]
+    for codes, names in labels:
+        _check_spellings(codes[rows], names, frames)
     repeated = np.zeros(count, bool)
     repeated[rows[1:]] = (np.diff(frames) == 0) & (in_turn[1:] > 0)
     table.refuse(
@@ -111,12 +114,27 @@ def from_columns(table: Table, columns: Columns) -> Recording:
 def _labels(cells: Any) -> tuple[Int[np.ndarray, " rows"], list[str]]:
     """Codes into the distinct labels, which are sorted, so that the order of rows has no say."""
     cells = list(map(str, cells))
-    texts = {cell: re.sub(r"^(\d+)\.0+$", r"\1", cell.strip()) for cell in set(cells)}
+    texts = {
+        cell: re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", cell).strip())
+        for cell in set(cells)
+    }
     texts = {cell: "" if text.casefold() in EMPTY_CELLS else text for cell, text in texts.items()}
     names = sorted(set(texts.values()), key=lambda name: (natural_order(name), name))
     rank = {name: index for index, name in enumerate(names)}
     codes = {cell: rank[text] for cell, text in texts.items()}
     return np.fromiter(map(codes.__getitem__, cells), int, len(cells)), names
+
+
+def _check_spellings(codes: np.ndarray, names: list[str], frames: np.ndarray) -> None:
+    """Names that differ only in case are surely two only if they share a frame."""
+    firsts: dict[str, int] = {}
+    for code, name in enumerate(names):
+        first = firsts.setdefault(name.casefold(), code)
+        if first != code and not np.isin(frames[codes == code], frames[codes == first]).any():
+            raise ValueError(
+                f"'{names[first]}' and '{name}' differ only in letter case. Spell them alike if "
+                "they are one, or rename one."
+            )
 
 
 def _numbers(table: Table, columns: list[int]) -> dict[int | None, Float[np.ndarray, " rows"]]:

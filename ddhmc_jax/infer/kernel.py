@@ -12,15 +12,16 @@ from jaxtyping import PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from ddhmc_jax.arrays import is_traced
+from ddhmc_jax.arrays import as_flag, is_traced
 from ddhmc_jax.infer.blocks import is_block, prepare_block, with_siblings
 from ddhmc_jax.infer.guesses import Guesses
-from ddhmc_jax.infer.launch import Launch, SearchOptions, prepare
+from ddhmc_jax.infer.launch import Launch, SearchOptions, fingerprint_of, prepare
 from ddhmc_jax.infer.model import BoundModel, Model, Values
 from ddhmc_jax.infer.resume import fitted_to, resume_and_advance
 from ddhmc_jax.infer.state import ChainState, advance, first_state
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.control import choose
+from ddhmc_jax.mcmc.devices import outside_devices
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.program import Program
 from ddhmc_jax.mcmc.search.rounds import check_num_starts
@@ -46,6 +47,8 @@ class DDHMC(MCMCKernel):
         num_starts: How many starts to optimise. By default the search goes on until it looks
             complete, within a budget that falls with the model's cost.
         target_accept_prob: The local move's target, as for NUTS. Raise it against divergences.
+        spread: Whether the search shares its starts among all of JAX's devices. For the chains,
+            pass :func:`spread` as ``MCMC``'s ``chain_method``.
         progress_bar: Whether the search shows one. By default it does in terminals and notebooks.
 
     Example:
@@ -69,6 +72,7 @@ class DDHMC(MCMCKernel):
         *,
         num_starts: int | None = None,
         target_accept_prob: float = TARGET_ACCEPTANCE,
+        spread: bool = False,
         progress_bar: bool | None = None,
     ) -> None:
         if not callable(model):
@@ -83,8 +87,15 @@ class DDHMC(MCMCKernel):
         check_num_starts(num_starts)
         algorithm.check_target_acceptance(target_accept_prob, "target_accept_prob")
         self.model = model
-        self._options = SearchOptions(guesses, proposal, search_seed, num_starts, progress_bar)
-        self._target_acceptance = target_accept_prob
+        self._options = SearchOptions(
+            guesses,
+            proposal,
+            search_seed,
+            num_starts,
+            as_flag("progress_bar", progress_bar, True),
+            as_flag("spread", spread),
+        )
+        self.target_accept_prob = target_accept_prob
         self._launch: Launch | None = None
         self._joint: Launch | None = None
         self._bound: BoundModel | None = None
@@ -142,11 +153,11 @@ class DDHMC(MCMCKernel):
         model = BoundModel(self.model, model_args, model_kwargs)
 
         def step(state: ChainState) -> ChainState:
-            return advance(state, model.log_terms, self._target_acceptance)
+            return advance(state, model.log_terms, self.target_accept_prob)
 
         if is_block(model):
             return step(state)
-        return resume_and_advance(state, lambda state: self._launch_for(model, state), step)
+        return resume_and_advance(state, lambda state: self._launch_in_step(model, state), step)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[..., Values]:
         model = BoundModel(self.model, model_args, model_kwargs)
@@ -154,7 +165,7 @@ class DDHMC(MCMCKernel):
             return jax.jit(model.constrain)
         if self._constrain is None:
             # NumPyro also calls this outside its loop, where new data should compile nothing.
-            with eval_context():
+            with eval_context(), outside_devices():
                 z = jax.tree.map(lambda leaf: leaf[0], self._launch.points.position)
                 self._constrain = Program(model.constrain, z).single()
         return self._constrain
@@ -177,6 +188,12 @@ class DDHMC(MCMCKernel):
     def get_diagnostics_str(self, state: ChainState) -> Any:
         steps, mean = (np.asarray(field) for field in (state.num_steps, state.mean_accept_prob))
         return f"{steps} steps. acc. prob={mean:.2f}"
+
+    def launch_for(self, model: BoundModel, saved: Launch | None) -> Launch:
+        """Search, or else take over a search of the same model that another process made."""
+        if saved is not None:
+            self._launch = saved._replace(fingerprint=fingerprint_of(model))
+        return self._prepare(model)
 
     def launch_of(self, model: BoundModel, fingerprint: np.ndarray) -> Launch:
         """What a run began with. The kernel may have served other data since."""
@@ -214,7 +231,7 @@ class DDHMC(MCMCKernel):
             self._launch, self._bound, self._constrain = launch, model, None
         return launch
 
-    def _launch_for(self, model: BoundModel, state: ChainState) -> Launch:
+    def _launch_in_step(self, model: BoundModel, state: ChainState) -> Launch:
         """The launch for the data of this step, in the shape of the chain's table."""
         table = jax.tree.map(
             lambda column: jax.ShapeDtypeStruct(column.shape[state.i.ndim :], column.dtype),

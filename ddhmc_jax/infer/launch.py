@@ -16,6 +16,7 @@ from ddhmc_jax.infer.guide import SiteGuide
 from ddhmc_jax.infer.model import BoundModel, Latents
 from ddhmc_jax.mcmc import algorithm
 from ddhmc_jax.mcmc.algorithm import DDHMCState
+from ddhmc_jax.mcmc.devices import outside_devices
 from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import MAIN, Proposal
 from ddhmc_jax.mcmc.search.domain import covers
@@ -46,6 +47,7 @@ class SearchOptions:
     seed: int
     num_starts: int | None
     progress_bar: bool | None
+    spread: bool
     guide: SiteGuide | None = None
 
 
@@ -64,7 +66,7 @@ def prepare(
         options.guide.check(latents)
     try:
         # Under parallel chains this is called inside `pmap`, but needs none of its tracers.
-        with eval_context():
+        with eval_context(), outside_devices():
             return _from_search(model, latents, options, last)
     except TracedDataError:
         if options.proposal is None:
@@ -75,15 +77,23 @@ def prepare(
             error.add_note(f"Or the posterior is improper: check the priors of {improper}.")
         raise
     except NoFiniteDensityError:
-        with eval_context():
+        with eval_context(), outside_devices():
             raise NoFiniteDensityError(explain_no_density(model, latents.template)) from None
+
+
+def fingerprint_of(model: BoundModel) -> UInt32[np.ndarray, " words"]:
+    return _words(Landscape(model.log_terms, checked_latents(model).template))
+
+
+def _words(landscape: Landscape) -> UInt32[np.ndarray, " words"]:
+    return np.frombuffer(landscape.fingerprint, np.uint32)[:2]
 
 
 def _from_search(
     model: BoundModel, latents: Latents, options: SearchOptions, last: Launch | None
 ) -> Launch:
-    landscape = Landscape(model.log_terms, latents.template)
-    fingerprint = np.frombuffer(landscape.fingerprint, np.uint32)[:2]
+    landscape = Landscape(model.log_terms, latents.template, options.spread)
+    fingerprint = _words(landscape)
     if last is not None and not is_traced(last) and np.array_equal(last.fingerprint, fingerprint):
         return last
     rng = np.random.default_rng(options.seed)

@@ -24,10 +24,15 @@ class FinishedRun(NamedTuple):
     position: Values
 
 
-def finished_run(mcmc: MCMC) -> FinishedRun:
+def kernel_of(mcmc: MCMC) -> DDHMC:
     kernel = getattr(mcmc, "sampler", None)
     if not isinstance(kernel, DDHMC):
         raise TypeError("`mcmc` must be a NumPyro `MCMC` whose kernel is `DDHMC`.")
+    return kernel
+
+
+def finished_run(mcmc: MCMC) -> FinishedRun:
+    kernel = kernel_of(mcmc)
     state = mcmc.last_state
     if state is None or not np.any(np.asarray(state.i) > np.asarray(state.adapt_state.num_warmup)):
         raise ValueError("`mcmc` has no draws yet. Call `mcmc.run` first.")

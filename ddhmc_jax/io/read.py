@@ -1,6 +1,5 @@
 """One call for every kind of motion file."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,10 +17,8 @@ from ddhmc_jax.io.asf import find_skeleton
 from ddhmc_jax.io.bvh import read_bvh
 from ddhmc_jax.io.c3d import read_c3d
 from ddhmc_jax.io.images import IMAGE_SUFFIXES, from_pixels, image_files, read_images, read_video
-from ddhmc_jax.io.sources import naming
+from ddhmc_jax.io.sources import PathLike, existing, naming
 from ddhmc_jax.io.table import read_table
-
-PathLike = str | os.PathLike[str]
 
 _TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _ARRAYS = (".npy", ".npz", ".mat")
@@ -64,7 +61,7 @@ def read(
         >>> clip.positions[:, 0, 0].tolist()
         [0.5, 1.5]
     """
-    reader = _Reader(_existing(path), fps, skeleton, up, min_confidence)
+    reader = _Reader(existing(path), fps, skeleton, up, min_confidence)
     with naming(reader.path):
         parts, together = reader.open(name)
         if name is None and together is not None:
@@ -101,7 +98,7 @@ def read_all(
         ...     list(dd.read_all(folder, fps=30))
         ['run', 'walk']
     """
-    top, clips = _existing(path), {}
+    top, clips = existing(path), {}
     sources = _sources(top)
     if not sources:
         raise ValueError(f"`path` holds no motion files: {top}. The suffixes are {_KNOWN}.")
@@ -170,7 +167,7 @@ class _Reader:
         return replace(clip, name=name, up=self.up or clip.up).reported()
 
     def _skeleton(self) -> Path | None:
-        return None if self.skeleton is None else _existing(self.skeleton, "skeleton")
+        return None if self.skeleton is None else existing(self.skeleton, "skeleton")
 
     def _tracked(self, recording: Recording) -> Clip:
         return Clip.from_recording(recording, self.fps, self.min_confidence)
@@ -206,14 +203,6 @@ class _Reader:
         if is_colour or (array.ndim == 3 and array.shape[-1] > 3):
             return from_pixels(array, fps)
         return self._tracked(from_array(array, None, None)._replace(fps=fps))
-
-
-def _existing(path: PathLike, argument: str = "path") -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"`{argument}` must name a file or folder, not a {type(path).__name__}.")
-    if not (found := Path(path).expanduser()).exists():
-        raise FileNotFoundError(f"`{argument}` does not exist: {found}")
-    return found
 
 
 def _chosen(parts: _Parts, name: str | None) -> _Parts:

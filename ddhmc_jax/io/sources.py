@@ -1,6 +1,7 @@
 """What every reader needs: text, rows of numbers, optional libraries and errors."""
 
 import importlib
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 MAX_TEXT_BYTES = 2**29
+
+PathLike = str | os.PathLike[str]
 
 
 class ReadError(ValueError):
@@ -25,6 +28,18 @@ class ReadError(ValueError):
         ...         print(str(error).endswith("empty.bvh: line 1: The file is empty."))
         True
     """
+
+
+def as_path(path: PathLike, argument: str = "path") -> Path:
+    if not isinstance(path, str | os.PathLike) or path == "":
+        raise TypeError(f"`{argument}` must name a file or folder, not {path!r:.40}.")
+    return Path(path).expanduser()
+
+
+def existing(path: PathLike, argument: str = "path") -> Path:
+    if not (found := as_path(path, argument)).exists():
+        raise FileNotFoundError(f"`{argument}` does not exist: {found}")
+    return found
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from ddhmc_jax.io.sources import read_lines
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _HEADER_LINES = 100
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# A spreadsheet's errors, such as #DIV/0!, also start with the sign.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
 _LEVELS = ("scorer", "individuals", "bodyparts", "coords")
 _MOT = Columns([Place("", (2, 3), None), Place("", (4, 5), 6)], frame=0, owners=(1,))
 
@@ -38,7 +40,9 @@ def read_table(path: Path) -> Recording:
         ):
             break
         for separator, cells in splits:
-            if 7 <= len(cells) <= 10 and all(map(_is_number, cells)):
+            # One bad cell must not turn the first row into a title.
+            width = len(cells) - (cells[-1] == "")
+            if 7 <= width <= 10 and sum(map(_is_number, cells)) >= width - 1:
                 return _mot(path, rows[index:], separator)
             try:
                 header = _header(rows[index : index + 4], separator)
@@ -109,7 +113,7 @@ def _header(rows: _Rows, separator: str) -> tuple[Columns, int] | None:
 
 
 def _parse(rows: _Rows, separator: str, width: int, columns: Columns, header: int) -> Table:
-    rows = [row for row in rows if row[1][0] != "#"]
+    rows = [row for row in rows if not _COMMENT.match(row[1])]
     if not rows:
         raise ValueError(f"line {header}: The header is followed by no rows.")
     last, spare = max(columns.numeric + columns.textual), "\x1f"

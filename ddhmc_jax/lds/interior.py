@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from ddhmc_jax.lds.riccati import Banded, correlate, factor, respond, solve
 
 _MAX_ITERATIONS = 60
-_TO_BOUNDARY = 0.99
+_TO_BOUNDARY = 0.995
 _FIRST_TARGET, _TIGHTENING = 0.1, 0.03
 
 
@@ -79,7 +79,7 @@ def minimise(
         return (carry[1].gap > tolerance) & (carry[0].steps < _MAX_ITERATIONS)
 
     slacks, zero = jnp.full((4, len(y)), 0.5, y.dtype), jnp.int32(0)
-    start = _Iterate(slacks, 2 * slacks * (c + 0.1 * jnp.abs(at_rest).mean()), at_rest, zero)
+    start = _Iterate(slacks, 2 * slacks * (c + 1e-3 * jnp.abs(at_rest).mean()), at_rest, zero)
     nothing = Solution(0 * c, 0 * y, *relative_gap(0 * c, at_rest, energy), zero)
     return jax.lax.while_loop(goes_on, tighten, (start, nothing, _FIRST_TARGET * tolerance))[1]
 

@@ -13,14 +13,18 @@ from ddhmc_jax.arrays import as_finite, padded, real_dtype
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.features.dtw.references import References
 from ddhmc_jax.features.dtw.rules import Rules
+from ddhmc_jax.mcmc.devices import by_shares
 from ddhmc_jax.recognition.pathways import Pathway
 
 _CHUNK = 128
 
 
 class Bank:
-    def __init__(self, pathway: Pathway, features: Sequence[np.ndarray]) -> None:
-        self.pathway, self.features = pathway, list(features)
+    def __init__(
+        self, pathway: Pathway, features: Sequence[np.ndarray], spread: bool = False
+    ) -> None:
+        self.pathway, self.features, self.spread = pathway, list(features), spread
+        self._shares: dict[int, Bank] = {}
         self.warps = isinstance(pathway.distance, str)
         self._packed: dict[np.dtype, Any] = {}
         for index, feature in enumerate(features):
@@ -46,6 +50,10 @@ class Bank:
         return Bank(self.pathway, [self.features[index] for index in members])
 
     def distances(self, queries: Sequence[np.ndarray]) -> Float[np.ndarray, "queries clips"]:
+        if self.spread and 1 < jax.device_count() <= len(self.features):
+            return by_shares(
+                partial(self._share_distances, queries), len(queries), len(self.features)
+            )
         distance, dtype = self.pathway.distance, real_dtype()
         if dtype not in self._packed:
             self._packed[dtype] = self._pack(dtype)
@@ -62,6 +70,11 @@ class Bank:
             raise ValueError(f"The distance of '{self.pathway.name}' must be one finite number.")
         return found
 
+    def _share_distances(self, queries: Sequence[np.ndarray], members: np.ndarray) -> np.ndarray:
+        if (first := int(members[0])) not in self._shares:
+            self._shares[first] = self.taking(members)
+        return self._shares[first].distances(queries)
+
     def _pack(self, dtype: np.dtype) -> Any:
         if isinstance(self.pathway.distance, str):
             rules = Rules(self.pathway.distance, banded=False, free=True, asymmetric=True)
@@ -72,7 +85,7 @@ class Bank:
             return [jax.device_put(padded(chunk, _CHUNK)) for chunk in chunks]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_packed": {}}
+        return self.__dict__ | {"_packed": {}, "_shares": {}}
 
 
 def feature_of(pathway: Pathway, name: str, clip: Clip) -> np.ndarray:

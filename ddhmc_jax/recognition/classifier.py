@@ -10,7 +10,8 @@ from scipy.spatial.distance import cdist
 from ddhmc_jax.arrays import as_count
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.recognition.body import fit_body, share_systems
-from ddhmc_jax.recognition.gallery import MAX_MATRIX, Clips, as_labels, named_clips
+from ddhmc_jax.recognition.gallery import MAX_MATRIX
+from ddhmc_jax.recognition.labels import Clips, as_labels, named_clips
 
 _WINDOW, _STEP = 50 / 120, 16 / 120
 _GAP = 0.5

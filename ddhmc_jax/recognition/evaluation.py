@@ -1,6 +1,6 @@
 """How well a gallery recognises clips that it has not seen."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,8 @@ from jaxtyping import Float, Int
 
 from ddhmc_jax.arrays import check_choice
 from ddhmc_jax.recognition.calibration import calibrate
-from ddhmc_jax.recognition.gallery import Clips, Gallery, as_labels
+from ddhmc_jax.recognition.gallery import Gallery
+from ddhmc_jax.recognition.labels import Clips, as_labels, named_clips
 from ddhmc_jax.recognition.recognize import METHODS, Recognition, check_gallery, judge, recognize
 
 _FOLDS = 50
@@ -80,18 +81,8 @@ def evaluate(
     if queries is None:
         truths, results = gallery.labels, _left_out(gallery, method)
     else:
-        clips = list(queries.values() if isinstance(queries, Mapping) else queries)
-        names = (
-            map(str, queries)
-            if isinstance(queries, Mapping)
-            else (getattr(c, "name", "") for c in clips)
-        )
-        truths, results = (
-            as_labels("labels", labels, list(names)),
-            recognize(clips, gallery, method),
-        )
-    if not results:
-        raise ValueError("`queries` is empty.")
+        names, clips = zip(*named_clips(queries, "queries"), strict=True)
+        truths, results = as_labels("labels", labels, names), recognize(clips, gallery, method)
     classes = tuple(dict.fromkeys(gallery.labels + truths))
     codes = {label: code for code, label in enumerate(classes)}
     ranks, losses = [], []

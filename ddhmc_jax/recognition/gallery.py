@@ -1,7 +1,7 @@
 """Known clips, and how far a query lies from each."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -9,23 +9,33 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 from jax.core import eval_context
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
-from ddhmc_jax.arrays import check_choice
+from ddhmc_jax.arrays import as_flag, check_choice
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.recognition.bank import Bank, feature_of
+from ddhmc_jax.recognition.body import SharedSystems, share_systems
 from ddhmc_jax.recognition.calibration import Calibration, calibrate
 from ddhmc_jax.recognition.conform import conformed
+from ddhmc_jax.recognition.labels import Clips, codes_of, joined_labels, named_clips
 from ddhmc_jax.recognition.pathways import Pathway, built_in, default_pathways
 from ddhmc_jax.recognition.timing import common_rate
 from ddhmc_jax.recognition.weights import kde_log_weights
 
-Clips = Iterable[Clip] | Mapping[Any, Clip]
-
 MAX_MATRIX = 5000
 _PROBES = 200
 _RIVALS = 500
+_KEPT = (
+    "clips",
+    "names",
+    "labels",
+    "groups",
+    "rate",
+    "shared_systems",
+    "own_pathways",
+    "calibration",
+)
 
 
 class Gallery:
@@ -41,6 +51,7 @@ class Gallery:
         groups: What each clip shares with others that a query will not, such as its actor.
         pathways: :class:`Pathway` objects, or any of ``"shape"``, ``"hes"``, ``"gei"``, ``"gai"``,
             ``"hog"`` and ``"spikes"``. By default, all that apply but the last.
+        spread: Whether each of JAX's devices, on all hosts, compares its own share of the clips.
         progress_bar: By default, slow work shows one in terminals and notebooks.
 
     Example:
@@ -60,22 +71,21 @@ class Gallery:
         groups: Iterable[Any] | None = None,
         pathways: Sequence[str | Pathway] | None = None,
         *,
+        spread: bool = False,
         progress_bar: bool | None = None,
     ) -> None:
         given = named_clips(clips)
         example = conformed("clips[0]", given[0][1], given[0][1])
-        self.example, self.progress_bar = example, progress_bar
         known = [
             conformed(f"clips[{index}]", clip, example) for index, (_, clip) in enumerate(given)
         ]
-        self.rate = common_rate(known)
-        pathways = default_pathways(example) if pathways is None else pathways
-        pathways = [pathways] if isinstance(pathways, str | Pathway) else list(pathways)
-        self.pathways = tuple(
-            way if isinstance(way, Pathway) else built_in(way, known, self.rate) for way in pathways
+        ways: Any = default_pathways(example) if pathways is None else pathways
+        ways = ways if isinstance(ways, list | tuple) else [ways]
+        has_spikes = any(isinstance(way, str) and way == "spikes" for way in ways)
+        self._set_pathways(
+            ways, example, common_rate(known), share_systems(known) if has_spikes else None
         )
-        if not pathways or len({way.name for way in self.pathways}) < len(pathways):
-            raise ValueError("`pathways` must hold at least one, each with a name of its own.")
+        self.progress_bar, self.spread = progress_bar, as_flag("spread", spread)
         self.clips: tuple[Clip, ...] = ()
         self.names: tuple[str, ...] = ()
         self.labels: tuple[Any, ...] | None = None if labels is None else ()
@@ -198,6 +208,30 @@ class Gallery:
             f"This needs a {kind} pathway, and `gallery` has none. Add one to `pathways`."
         )
 
+    def contents(self) -> dict[str, Any]:
+        """All that :func:`save` keeps."""
+        return {name: getattr(self, name) for name in _KEPT} | {
+            "features": {bank.pathway.name: bank.features for bank in self.banks}
+        }
+
+    @classmethod
+    def from_contents(cls, kept: dict[str, Any], own: Sequence[Pathway], spread: bool) -> Self:
+        given = {way.name: way for way in own if way.name in kept["own_pathways"]}
+        if lacking := [name for name in kept["own_pathways"] if name not in given]:
+            raise ValueError(f"Code is not saved, so pass the gallery's {lacking} as `pathways`.")
+        gallery = cls.__new__(cls)
+        gallery.progress_bar, gallery.spread = None, as_flag("spread", spread)
+        gallery.clips, gallery.names, gallery.labels, gallery.groups = (kept[n] for n in _KEPT[:4])
+        ways = [given.get(name) or str(name) for name in kept["features"]]
+        gallery._set_pathways(ways, kept["clips"][0], kept["rate"], kept["shared_systems"])
+        gallery._set_features(list(kept["features"].values()))
+        for name, way in given.items():
+            now, then = feature_of(way, "clips[0]", gallery.example), kept["features"][name][0]
+            if now.shape != then.shape or not np.allclose(now, then, 1e-3, 1e-3 * abs(then).max()):
+                raise ValueError(f"'{name}' in `pathways` does not give the saved features.")
+        gallery._calibration = kept["calibration"]
+        return gallery
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -213,16 +247,37 @@ class Gallery:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _remembered=WeakKeyDictionary())
 
+    def _set_pathways(
+        self,
+        ways: Sequence[str | Pathway],
+        example: Clip,
+        rate: float,
+        shared: SharedSystems | None,
+    ) -> None:
+        self.example, self.rate, self.shared_systems = example, rate, shared
+        self.own_pathways = tuple(way.name for way in ways if isinstance(way, Pathway))
+        self.pathways = tuple(
+            way if isinstance(way, Pathway) else built_in(way, example, rate, shared)
+            for way in ways
+        )
+        if not ways or len({way.name for way in self.pathways}) < len(ways):
+            raise ValueError("`pathways` must hold at least one, each with a name of its own.")
+
     def _append(self, given: list[tuple[str, Any]], labels: Any, groups: Any) -> None:
-        self.labels = _joined("labels", self.labels, labels, given)
-        self.groups = _joined("groups", self.groups, groups, given)
+        self.labels = joined_labels("labels", self.labels, labels, given)
+        self.groups = joined_labels("groups", self.groups, groups, given)
         names, clips = zip(*given, strict=True)
         known = [bank.features for bank in self.banks] or [[] for _ in self.pathways]
-        parts = zip(self.pathways, known, self.features_of(clips, "clips"), strict=True)
-        self.banks = [Bank(pathway, old + new) for pathway, old, new in parts]
+        parts = zip(known, self.features_of(clips, "clips"), strict=True)
         self.clips, self.names = self.clips + clips, self.names + names
+        self._set_features([old + new for old, new in parts])
+
+    def _set_features(self, features: list[list[np.ndarray]]) -> None:
+        self.banks = [
+            Bank(*pair, self.spread) for pair in zip(self.pathways, features, strict=True)
+        ]
         self.class_codes, self.group_codes = (
-            _codes(v, len(self)) for v in (self.labels, self.groups)
+            codes_of(v, len(self)) for v in (self.labels, self.groups)
         )
         self._calibration: Calibration | None = None
         self._matrices: np.ndarray | None = None
@@ -241,47 +296,3 @@ class Gallery:
     def _progress(self, items: Sequence[Any], work: str) -> Iterable[Any]:
         hidden = None if self.progress_bar is None else not self.progress_bar
         return tqdm(items, work, leave=False, disable=hidden, delay=2) if len(items) > 1 else items
-
-
-def named_clips(clips: Any) -> list[tuple[str, Any]]:
-    if isinstance(clips, Clip | str) or not isinstance(clips, Iterable):
-        raise TypeError(f"`clips` must be a list or dict of clips, not a {type(clips).__name__}.")
-    named = (
-        clips.items()
-        if isinstance(clips, Mapping)
-        else ((getattr(c, "name", ""), c) for c in clips)
-    )
-    if not (given := [(str(name), clip) for name, clip in named]):
-        raise ValueError("`clips` is empty. A gallery needs at least one clip.")
-    return given
-
-
-def _joined(
-    name: str, known: tuple | None, values: Any, given: list[tuple[str, Any]]
-) -> tuple | None:
-    if (known is None) != (values is None):
-        raise ValueError(f"`{name}` must be given for all of a gallery's clips, or for none.")
-    return None if known is None else known + as_labels(name, values, [key for key, _ in given])
-
-
-def as_labels(name: str, values: Any, keys: Sequence[str]) -> tuple[Any, ...]:
-    """Plain Python values, one for each key. A dict is looked up by the clips' names."""
-    if isinstance(values, Mapping):
-        values = list(map({str(key): value for key, value in values.items()}.get, keys))
-    is_listed = isinstance(values, Iterable) and not isinstance(values, str)
-    values = (
-        [np.asarray(v).item() if getattr(v, "shape", None) == () else v for v in values]
-        if is_listed
-        else []
-    )
-    if len(values) != len(keys):
-        raise ValueError(f"`{name}` must list one value for each of the {len(keys)} clips.")
-    for index, value in enumerate(values):
-        if not isinstance(value, str | int | float | tuple) or value != value:
-            raise ValueError(f"`{name}[{index}]` must be text or a number, not {value!r}.")
-    return tuple(values)
-
-
-def _codes(values: Sequence[Any] | None, count: int) -> Int[np.ndarray, " clips"]:
-    codes: dict[Any, int] = {}
-    return np.array([codes.setdefault(value, len(codes)) for value in values or range(count)])

@@ -1,6 +1,6 @@
 """Pathways: a feature of a clip, and a distance between two features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from ddhmc_jax.features.dtw.rules import EUCLIDEAN, KENDALL
 from ddhmc_jax.features.energy import MAX_SMOOTHING, hes
 from ddhmc_jax.features.hog import hog
 from ddhmc_jax.features.templates import gai, gai_distance, gei
-from ddhmc_jax.recognition.body import SharedSystems, share_systems
+from ddhmc_jax.recognition.body import SharedSystems
 from ddhmc_jax.recognition.timing import resampled
 
 _PATH_POINTS = 32
@@ -59,11 +59,10 @@ def default_pathways(clip: Clip) -> tuple[str, ...]:
     return ("shape", "hes") if clip.points else ("hog",)
 
 
-def built_in(name: str, clips: Sequence[Clip], rate: float) -> Pathway:
-    example = clips[0]
+def built_in(name: str, example: Clip, rate: float, shared: SharedSystems | None) -> Pathway:
     check_choice("pathways", name, ("shape", "hes", "gei", "gai", "hog", "spikes"))
-    if name == "spikes":
-        return Pathway(name, partial(_spike_rates, shared=share_systems(clips)), "sqeuclidean")
+    if name == "spikes" and shared is not None:
+        return Pathway(name, partial(_spike_rates, shared=shared), "sqeuclidean")
     if name == "shape":
         is_upright = example.positions.shape[-1] == 3 and example.up is not None
         cost = "kendall_upright" if is_upright and len(example.points) > 2 else "kendall"

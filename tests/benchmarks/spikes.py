@@ -32,7 +32,8 @@ def by_osqp(program, tolerance):
     rows, solver = equalities.shape[0], osqp.OSQP()
     upper = np.repeat([0.0, 1.0], [rows, box.shape[0]])
     constraints = sparse.csc_matrix(sparse.vstack([equalities, box]))
-    settings = {"eps_abs": tolerance, "eps_rel": tolerance, "max_iter": 20_000}
+    settings = {"eps_abs": tolerance, "eps_rel": tolerance, "max_iter": 10**6}
+    settings["time_limit"] = len(upper) / 2e4  # About three times what Clarabel needs.
     solver.setup(
         sparse.csc_matrix(P),
         q,
@@ -55,6 +56,8 @@ def time_to_gap(solver, system, y):
         seconds = time.perf_counter() - start
         if spikes.certificate(system, y, PENALTY, u)[1] <= GAP:
             return seconds
+        if seconds > 12 * len(y) / 2e4:
+            break
     return np.inf
 
 

@@ -60,7 +60,7 @@ class References:
         queries = self.series if queries is None else queries
         result = np.zeros((len(queries), len(self.series)), self.dtype)
         for index, row in enumerate(result):
-            tiles = self.tiles[mirrored * rank[index] // len(self.tiles[0].starts) :]
+            tiles = self.tiles[rank[index] // len(self.tiles[0].starts) if mirrored else 0 :]
             query = self._prepared("queries", queries, index)
             frames = np.zeros(
                 (bucket(query_room(len(query)), _SHORTEST), *query.shape[1:]), self.dtype

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 from scipy.special import softmax
 
+from ddhmc_jax.arrays import as_flag
 from ddhmc_jax.mcmc.layout import LogDensity, Point
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.landscape import Landscape
@@ -25,6 +26,7 @@ def find_proposal(
     ranges: PyTree = None,
     guesses: Sequence[PyTree] = (),
     num_starts: int | None = None,
+    spread: bool = False,
     progress_bar: bool | None = None,
 ) -> Proposal:
     """Search for the modes of a density, and return the table that :func:`ddhmc` jumps by.
@@ -45,6 +47,7 @@ def find_proposal(
         guesses: Positions near modes that you know of. A real entry of NaN is left to the search.
         num_starts: How many starts to optimise. By default the search goes on until it looks
             complete, within a budget that falls with the density's cost.
+        spread: Whether the starts are shared among all of JAX's devices.
         progress_bar: By default it shows in terminals and notebooks.
 
     Example:
@@ -54,7 +57,7 @@ def find_proposal(
         >>> dd.find_proposal(jax.random.key(0), logdensity, {"x": jnp.zeros(2)}).num_modes
         4
     """
-    landscape = Landscape(logdensity_fn, position)
+    landscape = Landscape(logdensity_fn, position, as_flag("spread", spread))
     rng = np.random.default_rng(np.asarray(jax.random.key_data(rng_key)))
     starts = Starts(landscape, sample_start, ranges, rng)
     try:

@@ -10,6 +10,8 @@ from jaxtyping import Float, Int, PyTree
 from ddhmc_jax.mcmc.layout import Layout, LogDensity
 from ddhmc_jax.mcmc.search.program import Program
 
+MAX_VALUES = 2**20
+
 
 class Rows(NamedTuple):
     """A stack of positions, flat."""
@@ -38,10 +40,12 @@ class Landscape:
         width: How many points are evaluated at once.
     """
 
-    def __init__(self, logdensity_fn: LogDensity, position: PyTree) -> None:
+    def __init__(self, logdensity_fn: LogDensity, position: PyTree, spread: bool = False) -> None:
         self.layout = Layout(position)
         self.target = self.layout.flatten(logdensity_fn)
         self.dim, self.dtype = self.layout.dim, self.layout.dtype
+        if self.dim + self.layout.num_discrete > MAX_VALUES:
+            raise ValueError(f"The `model` or `position` may have {MAX_VALUES:,} unknowns at most.")
         self.example = self.layout.split(position, np)
         self.origin = Rows(self.example[0].astype(float), self.example[1])
 
@@ -49,7 +53,8 @@ class Landscape:
         self.fingerprint = program.fingerprint
         self.cost = program.flops + 200 * self.dim + 1000
         self.width = 128 if self.cost < 5e4 else 32 if self.cost < 5e5 else 8
-        self._batch = program.batched(with_gradient=True)
+        self.width = max(self.width, spread * jax.device_count())
+        self._batch = program.batched(with_gradient=True, spread=spread)
         self.evaluations = 0
 
     def rows(self, positions: PyTree) -> Rows:

@@ -12,6 +12,8 @@ from jax.core import Tracer, eval_jaxpr
 from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jaxtyping import PyTree
 
+from ddhmc_jax.mcmc.devices import in_shares
+
 _KEPT_PROGRAMS = 32
 _TYPICAL_TRIPS = 50
 _compiled: OrderedDict[tuple[bytes, str], Callable[..., Any]] = OrderedDict()
@@ -28,6 +30,7 @@ class Program:
 
     Attributes:
         fingerprint: Equal for two programs only if their code and their data are equal.
+        lasting: The same across processes, but blind to what Python callbacks do.
         flops: The compiler's estimate of one call's arithmetic.
     """
 
@@ -48,22 +51,27 @@ class Program:
         self._data = jax.device_put(list(closed.consts))
         lowered = jax.jit(call, keep_unused=True).lower(self._data, examples)
         digest = hashlib.sha256(f"{lowered.as_text()}{structure}".encode())
-        for hidden in _hidden_inputs(jaxpr):
-            digest.update(hidden)
-        self._code = digest.digest()
+        hidden, data = list(_hidden_inputs(jaxpr)), hashlib.sha256()
+        for part in hidden:
+            digest.update(b"" if isinstance(part, int) else part)
         for constant in self._data:
-            digest.update(_content(constant))
-        self.fingerprint = digest.digest()
+            data.update(_content(constant))
+        self._code = digest.digest() + str([p for p in hidden if isinstance(p, int)]).encode()
+        self.fingerprint = hashlib.sha256(self._code + data.digest()).digest()
+        self.lasting = digest.hexdigest() + data.hexdigest()
         costs = lowered.cost_analysis() or {}
         self.flops = float(costs.get("flops", 0) + 20 * costs.get("transcendentals", 0))
         self.flops += _work(jaxpr, repeated=True) - _work(jaxpr, repeated=False)
 
-    def batched(self, *, with_gradient: bool = False, quick: bool = False) -> Callable[..., PyTree]:
+    def batched(
+        self, *, with_gradient: bool = False, quick: bool = False, spread: bool = False
+    ) -> Callable[..., PyTree]:
         """The function mapped over a leading axis.
 
         Args:
             with_gradient: Also return the gradient with respect to the first argument.
             quick: Compile fast and run slowly, for a function that is seldom called.
+            spread: Give each device a share of the rows.
         """
         call = self._call
 
@@ -74,30 +82,33 @@ class Program:
             function = jax.value_and_grad(one, 1) if with_gradient else one
             return jax.vmap(lambda *row: function(data, *row))(*arguments)
 
-        return self._shared(f"batched {with_gradient} {quick}", many, quick)
+        if spread:
+            shares = in_shares(lambda data, arguments: many(data, *arguments))
+            return self._shared(f"spread {with_gradient}", lambda data, *rows: shares(data, rows))
+        options = _QUICK_COMPILE if quick else None
+        return self._shared(
+            f"batched {with_gradient} {quick}", jax.jit(many, compiler_options=options)
+        )
 
     def single(self) -> Callable[..., PyTree]:
         call = self._call
-        return self._shared("single", lambda data, *arguments: call(data, arguments), quick=False)
+        return self._shared("single", jax.jit(lambda data, *arguments: call(data, arguments)))
 
-    def _shared(
-        self, form: str, function: Callable[..., PyTree], quick: bool
-    ) -> Callable[..., PyTree]:
+    def _shared(self, form: str, new: Callable[..., PyTree]) -> Callable[..., PyTree]:
         key = self._code, form
-        new = jax.jit(function, compiler_options=_QUICK_COMPILE if quick else None)
         compiled = _compiled[key] = _compiled.pop(key, new)
         if len(_compiled) > _KEPT_PROGRAMS:
             _compiled.popitem(last=False)
         return partial(compiled, self._data)
 
 
-def _hidden_inputs(jaxpr: Jaxpr) -> Iterator[bytes]:
+def _hidden_inputs(jaxpr: Jaxpr) -> Iterator[bytes | int]:
     """What the compiler's text may leave out: large arrays in inner functions, and callbacks."""
     atoms = *jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)
     yield from (_content(atom.val) for atom in atoms if isinstance(atom, Literal))
     for equation in jaxpr.eqns:
         if (callback := equation.params.get("callback")) is not None:
-            yield str(id(getattr(callback, "callback_func", callback))).encode()
+            yield id(getattr(callback, "callback_func", callback))
         for parameter in jax.tree.leaves(equation.params):
             yield from map(_content, getattr(parameter, "consts", ()))
         for inner in jaxprs_in_params(equation.params):

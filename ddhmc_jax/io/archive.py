@@ -1,0 +1,151 @@
+"""The one stored format: a JSON description and its arrays, in an ``.npz`` container."""
+
+import dataclasses
+import json
+import math
+import os
+import secrets
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.features.tracks import Tracks
+from ddhmc_jax.infer.launch import Launch
+from ddhmc_jax.io.sources import decoding, naming
+from ddhmc_jax.lds.identification import SparseFit
+from ddhmc_jax.lds.system import LDS
+from ddhmc_jax.mcmc.algorithm import DDHMCState
+from ddhmc_jax.mcmc.chart import Chart
+from ddhmc_jax.mcmc.laws import CountLaw, Group, Screen, TableLaw
+from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
+from ddhmc_jax.recognition.body import BodyFit, SharedSystems
+from ddhmc_jax.recognition.calibration import Calibration
+
+FORMAT, VERSION = "ddhmc_jax", 1
+MAX_BYTES = 2**35
+
+# These classes' names and fields are part of the format. Loading builds nothing else.
+_TABLE = (
+    Proposal,
+    Chart,
+    Tuning,
+    TableLaw,
+    CountLaw,
+    Group,
+    Screen,
+    SearchRecord,
+    Launch,
+    DDHMCState,
+)
+_MOTION = Clip, Tracks, Calibration, LDS, SparseFit, BodyFit, SharedSystems
+_RECORDS: dict[str, Any] = {record.__name__: record for record in _TABLE + _MOTION}
+
+
+def write_archive(path: Path, kind: str, content: Any) -> None:
+    """The file appears whole or not at all."""
+    packer = _Packer()
+    manifest = {"format": FORMAT, "version": VERSION, "kind": kind, "content": packer.pack(content)}
+    if sum(size * np.dtype(name).itemsize for name, size in packer.sizes.items()) > MAX_BYTES:
+        raise ValueError(f"`value` passes {MAX_BYTES >> 30} GiB. Save it in parts.")
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("manifest.json", json.dumps(manifest, allow_nan=False))
+                for name, pieces in packer.pieces.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, np.concatenate(pieces, axis=None))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        reason = f"{error.strerror}. Nothing was saved, and earlier saves are unchanged"
+        raise OSError(error.errno, reason, str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_archive(path: Path) -> tuple[str, Any]:
+    """The kind and the content. The container's checksums catch damage."""
+    with path.open("rb") as file, naming(path):
+        with decoding("a file of ddhmc_jax"):
+            archive = zipfile.ZipFile(file)
+            size = sum(member.file_size for member in archive.infolist())
+            manifest = json.loads(archive.read("manifest.json")) if size <= MAX_BYTES else {}
+            is_newer = manifest.get("version", 0) > VERSION
+        if manifest.get("format") != FORMAT:
+            raise ValueError(f"It is not a file of ddhmc_jax, or passes {MAX_BYTES >> 30} GiB.")
+        if is_newer:
+            raise ValueError(
+                f"It has format version {manifest['version']}, but this release reads up to "
+                f"version {VERSION}. Upgrade ddhmc-jax."
+            )
+        with decoding("a file of ddhmc_jax"):
+            names = (name for name in archive.namelist() if name.endswith(".npy"))
+            arrays = {name[:-4]: np.load(archive.open(name), allow_pickle=False) for name in names}
+            # NumPy stops where its header says, which may be short of the checksum's test.
+            if archive.testzip():
+                raise ValueError("A checksum is wrong.")
+            return manifest["kind"], _unpacked(manifest["content"], arrays)
+
+
+class _Packer:
+    """Arrays of one type share a member, since a gallery has tens of thousands."""
+
+    def __init__(self) -> None:
+        self.pieces: dict[str, list[np.ndarray]] = {}
+        self.sizes: dict[str, int] = {}
+
+    def pack(self, value: Any) -> Any:
+        kind = type(value).__name__
+        if _RECORDS.get(kind) is type(value):
+            return {
+                "type": kind,
+                "items": {n: self.pack(getattr(value, n)) for n in _fields(value)},
+            }
+        if isinstance(value, Mapping):
+            return {"type": "dict", "items": {name: self.pack(v) for name, v in value.items()}}
+        if isinstance(value, list | tuple):
+            items = [self.pack(item) for item in value]
+            return items if isinstance(value, tuple) else {"type": "list", "items": items}
+        if (
+            value is None
+            or isinstance(value, str | int)
+            or (kind == "float" and math.isfinite(value))
+        ):
+            return value
+        array = (
+            np.asarray(value)
+            if isinstance(value, np.ndarray | np.generic | jax.Array | float)
+            else None
+        )
+        if array is None or array.dtype.kind not in "fiub":
+            raise TypeError(f"`value` holds a {kind}, which cannot be saved. Use text or numbers.")
+        name = array.dtype.name
+        start = self.sizes.get(name, 0)
+        self.sizes[name] = start + array.size
+        self.pieces.setdefault(name, []).append(array)
+        return {"type": "array", "dtype": name, "start": start, "shape": array.shape}
+
+
+def _fields(record: Any) -> Any:
+    if dataclasses.is_dataclass(record):
+        return [field.name for field in dataclasses.fields(record)]
+    return "ABC" if isinstance(record, LDS) else record._fields
+
+
+def _unpacked(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if not isinstance(node, dict):
+        return tuple(_unpacked(item, arrays) for item in node) if isinstance(node, list) else node
+    if node["type"] == "array":
+        flat = arrays[node["dtype"]][node["start"] :][: math.prod(node["shape"])]
+        return flat.reshape(node["shape"])[()]
+    if node["type"] == "list":
+        return list(_unpacked(node["items"], arrays))
+    items = {name: _unpacked(item, arrays) for name, item in node["items"].items()}
+    return items if node["type"] == "dict" else _RECORDS[node["type"]](**items)

@@ -1,0 +1,85 @@
+"""Runs on disk: broken and resumed, they give the draws of an unbroken run."""
+
+import os
+import shutil
+
+import arviz as az
+import jax
+import numpy as np
+import pytest
+
+import ddhmc_jax as dd
+from ddhmc_jax.infer import launch, stretches
+from tests.helpers import assert_mean, draws_of
+from tests.problems.stored import Y, mcmc
+from tests.test_saving import VERSION_1
+
+KEY = jax.random.key(0)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    run, folder = mcmc(600, thinning=2), tmp_path_factory.mktemp("run")
+    dd.run_to_disk(run, folder, KEY, Y)
+    return run, folder
+
+
+@pytest.mark.contract
+def test_it_opens_in_arviz_as_a_plain_run_does(unbroken):
+    run, folder = unbroken
+    opened, plain = dd.open_run(folder), az.from_numpyro(run)
+    for group in ("posterior", "sample_stats", "observed_data"):
+        for name, values in opened[group].data_vars.items():
+            np.testing.assert_array_equal(values, plain[group][name])
+            assert values.dims == plain[group][name].dims
+    assert opened.posterior["x"].shape == (2, 300) and "lp" in opened.sample_stats
+    assert len(dd.mode_summary(run).table) == 2
+    assert_mean(draws_of(run, "size"), Y.sum() / 4.0025)
+
+
+def test_crashes_in_warm_up_and_in_a_write(unbroken, tmp_path, monkeypatch):
+    """The benchmark `crashes` does the same with real processes and SIGKILL."""
+    left, sync = [], os.fsync
+
+    def crash_soon(descriptor):
+        if not left.pop():
+            raise KeyboardInterrupt
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", crash_soon)
+    for writes in (20, 90):
+        left[:] = range(writes)
+        with pytest.raises(KeyboardInterrupt):
+            dd.run_to_disk(mcmc(400, thinning=2), tmp_path, KEY, Y, save_every=0)
+        monkeypatch.setattr(launch, "search", None)
+    assert 0 < dd.open_run(tmp_path).posterior.sizes["draw"] < 200
+    monkeypatch.setattr(os, "fsync", sync)
+    dd.run_to_disk(resumed := mcmc(600, thinning=2), tmp_path, KEY, Y)
+    np.testing.assert_array_equal(draws_of(resumed, "x"), draws_of(unbroken[0], "x"))
+
+
+@pytest.mark.parametrize("versions_differ", [False, True])
+def test_other_runs_are_refused(unbroken, monkeypatch, versions_differ):
+    if versions_differ:
+        monkeypatch.setattr(stretches.numpyro, "__version__", "0")
+    folder, nudged = unbroken[1], Y + np.float32([1e-6, 0, 0, 0])
+    for arguments in ((nudged,), (Y[:3],), (Y, 11.0)):
+        with pytest.raises(ValueError, match="another model or other data"):
+            dd.run_to_disk(mcmc(600, thinning=2), folder, KEY, *arguments)
+    with pytest.raises(ValueError, match="has thinning 2"):
+        dd.run_to_disk(mcmc(600), folder, KEY, Y)
+    with pytest.raises(ValueError, match="has rng_key"):
+        dd.run_to_disk(mcmc(600, thinning=2), folder, jax.random.key(1), Y)
+
+
+def test_version_1_opens_and_resumes_past_a_damaged_part(tmp_path):
+    folder = shutil.copytree(VERSION_1 / "run", tmp_path / "run")
+    first = dd.open_run(folder).posterior["x"].values
+    (folder / "part-000003.ddhmc").write_bytes(b"PK")
+    with pytest.raises(dd.ReadError, match=r"part-000003.*damaged.*parts=2"):
+        dd.open_run(folder)
+    np.testing.assert_array_equal(dd.open_run(folder, parts=2).posterior["x"], first)
+    (folder / "part-000003.ddhmc").unlink()
+    dd.run_to_disk(longer := mcmc(1000, chain_method="vectorized"), folder, KEY, Y)
+    np.testing.assert_array_equal(draws_of(longer, "x")[:, :40], first)
+    assert_mean(draws_of(longer, "x") > 0, 0.5)

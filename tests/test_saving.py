@@ -1,0 +1,116 @@
+"""What is saved opens whole, now and in later releases. What is damaged is refused."""
+
+import errno
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from blackjax.util import run_inference_algorithm
+
+import ddhmc_jax as dd
+from tests.helpers import assert_mean
+from tests.problems import stored
+from tests.problems.galleries import gesture
+
+# Never rewrite these files: they stand for what users have stored.
+VERSION_1 = Path(__file__).parent / "stored" / "version_1"
+
+
+def members(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def rewrite(path, contents):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.contract
+@pytest.mark.parametrize("kind", stored.MAKERS)
+def test_version_1_opens_and_loses_nothing(kind, tmp_path):
+    path = VERSION_1 / f"{kind}.ddhmc"
+    dd.save(dd.load(path), tmp_path / "again")
+    assert members(tmp_path / "again") == members(path)
+
+
+def test_version_1_values_work():
+    opened = {kind: dd.load(VERSION_1 / f"{kind}.ddhmc") for kind in stored.MAKERS}
+    assert opened["gallery"].classes == tuple(stored.LABELS)
+    assert dd.recognize(gesture("kick", 9), opened["gallery"]).label == "$5 or $6"
+    np.testing.assert_array_equal(opened["clip"].masks, stored.silhouettes().masks)
+    np.testing.assert_array_equal(opened["system"].A, stored.system().A)
+    for fit in (opened["fit"], *opened["body"].parts.values()):
+        np.testing.assert_allclose(fit.synthesize(), fit.reconstruction, atol=1e-9)
+    sampler = dd.ddhmc(stored.logdensity, opened["proposal"])
+    _, (states, _) = run_inference_algorithm(jax.random.key(0), sampler, 5000, None, (0, 0, 0.0))
+    assert_mean(states.position[0][None], 2 / 3)
+
+
+def test_a_gallery_keeps_its_features_and_temperatures(tmp_path):
+    calls = []
+    mean = dd.Pathway(
+        "mean", lambda c: calls.append(1) or c.positions.std(0), lambda a, b: abs(a - b).sum()
+    )
+    gallery, query = stored.gallery(pathways=["hes", mean]), gesture("nod", 9)
+    dd.save(gallery, tmp_path / "g")
+    with pytest.raises(ValueError, match=r"\['mean'\] as `pathways`"):
+        dd.load(tmp_path / "g")
+    with pytest.raises(ValueError, match="does not give the saved features"):
+        dd.load(
+            tmp_path / "g", pathways=[dd.Pathway("mean", lambda c: c.positions[0], mean.distance)]
+        )
+    calls.clear()
+    opened = dd.load(tmp_path / "g", pathways=[mean])
+    assert len(calls) == 1
+    assert (opened.temperatures, opened.groups) == (gallery.temperatures, gallery.groups)
+    np.testing.assert_array_equal(opened.distances(query), gallery.distances(query))
+    assert len(opened.extended([query], ["new"], [3])) == 7
+
+
+def test_any_changed_byte_or_cut_is_refused_or_harmless(tmp_path):
+    path, whole = tmp_path / "system", (VERSION_1 / "system.ddhmc").read_bytes()
+    for at in range(len(whole)):
+        for content in (whole[:at], whole[:at] + bytes([whole[at] ^ 0x11]) + whole[at + 1 :]):
+            path.write_bytes(content)
+            try:
+                leaves = jax.tree.leaves(dd.load(path))
+            except dd.ReadError as error:
+                assert str(error).startswith(str(path))
+            else:
+                jax.tree.map(
+                    np.testing.assert_array_equal, leaves, jax.tree.leaves(stored.system())
+                )
+
+
+def test_newer_versions_other_classes_and_pickles_are_refused(tmp_path):
+    path, contents = tmp_path / "file", members(VERSION_1 / "system.ddhmc")
+    manifest = json.loads(contents["manifest.json"])
+    rewrite(path, contents | {"manifest.json": json.dumps(manifest | {"version": 2})})
+    with pytest.raises(dd.ReadError, match=r"format version 2.*Upgrade"):
+        dd.load(path)
+    manifest["content"]["type"] = "Path"
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    for change in (
+        {"manifest.json": json.dumps(manifest)},
+        {"float64.npy": (tmp_path / "objects.npy").read_bytes()},
+    ):
+        rewrite(path, contents | change)
+        with pytest.raises(dd.ReadError, match="damaged"):
+            dd.load(path)
+
+
+def test_a_full_disk_leaves_the_last_save(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    dd.save(stored.system(), tmp_path / "system")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*earlier saves are unchanged"):
+        dd.save(stored.silhouettes(), tmp_path / "system")
+    assert os.listdir(tmp_path) == ["system"] and dd.load(tmp_path / "system").order == 2
