@@ -27,6 +27,10 @@ from ddhmc_jax.mcmc.presets import ddhmc_motion, ddhmc_shape
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.find import find_proposal
 from ddhmc_jax.mcmc.transition import DDHMCInfo
+from ddhmc_jax.plots.chains import plot_modes
+from ddhmc_jax.plots.motion import plot_alignment, plot_hes, plot_phase, plot_poses, plot_templates
+from ddhmc_jax.plots.scores import plot_confusion, plot_distances, plot_match_curves
+from ddhmc_jax.plots.spikes import plot_segments, plot_spikes
 from ddhmc_jax.recognition.body import BodyFit, fit_body
 from ddhmc_jax.recognition.classifier import SpikeClassifier
 from ddhmc_jax.recognition.evaluation import Evaluation, evaluate
@@ -93,6 +97,17 @@ __all__ = [
     "mode_summary",
     "normalize",
     "open_run",
+    "plot_alignment",
+    "plot_confusion",
+    "plot_distances",
+    "plot_hes",
+    "plot_match_curves",
+    "plot_modes",
+    "plot_phase",
+    "plot_poses",
+    "plot_segments",
+    "plot_spikes",
+    "plot_templates",
     "read",
     "read_all",
     "recognize",

@@ -12,6 +12,7 @@ from jax.core import Tracer
 AnyArray = Any
 Tree = TypeVar("Tree")
 
+MAX_NUMBERS = 2**31
 UP_AXES = ("+x", "-x", "+y", "-y", "+z", "-z")
 
 
@@ -43,6 +44,8 @@ def as_numbers(name: str, value: Any) -> AnyArray:
         )
     if not array.size:
         raise ValueError(f"`{name}` is empty: its shape is {array.shape}.")
+    if array.size > MAX_NUMBERS:
+        raise ValueError(f"`{name}` holds over {MAX_NUMBERS:,} numbers. Pass it in pieces.")
     return array
 
 
@@ -81,6 +84,17 @@ def as_flag(name: str, value: Any, optional: bool = False) -> Any:
     if not (isinstance(value, bool | np.bool_) or (optional and value is None)):
         raise TypeError(f"`{name}` must be True or False, not {value!r:.40}.")
     return value
+
+
+def check_type(name: str, value: object, *kinds: type) -> None:
+    if not isinstance(value, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise TypeError(f"`{name}` must be of type {wanted}, not {type(value).__name__}.")
+
+
+def check_function(name: str, value: object) -> None:
+    if not callable(value):
+        raise TypeError(f"`{name}` must be a function, not a {type(value).__name__}.")
 
 
 def check_choice(name: str, value: object, choices: Any) -> None:

@@ -15,11 +15,6 @@ def make_mcmc(kernel, warmup=300, draws=2000, chains=1, method="vectorized", **o
     return MCMC(kernel, num_warmup=warmup, num_samples=draws, **options)
 
 
-def by_map(function):
-    """A chain method that compiles once and makes no chain wait for another."""
-    return lambda chains: jax.lax.map(function, chains)
-
-
 def sample(kernel, *args, **options):
     mcmc = make_mcmc(kernel, **options)
     mcmc.run(jax.random.key(0), *args)

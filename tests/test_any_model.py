@@ -13,7 +13,7 @@ from numpyro.infer.reparam import LocScaleReparam, ProjectedNormalReparam
 from scipy import special, stats
 
 import ddhmc_jax as dd
-from tests.helpers import assert_mean, assert_normal, by_map, draws_of, make_mcmc, sample
+from tests.helpers import assert_mean, assert_normal, draws_of, make_mcmc, sample
 from tests.problems import hard_geometry
 
 
@@ -71,7 +71,7 @@ def test_reparameterisation_handlers_and_matrix_supports():
 
 
 def test_cauchy_tails():
-    x = draws_of(sample(hard_geometry.cauchy().model, draws=600, chains=10, method=by_map), "x")
+    x = draws_of(sample(hard_geometry.cauchy().model, draws=600, chains=10, method=dd.spread), "x")
     # Long trips into a tail defeat an estimate of autocorrelation, so chains give the error.
     shares = (np.abs(x[..., None]) > [1, 12.706]).mean((1, 2))
     assert np.all(stats.ttest_1samp(shares, [[0.5, 0.05]]).pvalue > 1e-4)
@@ -81,7 +81,7 @@ def test_cauchy_tails():
 def test_a_funnel_has_no_more_bias_than_with_nuts(name):
     problem, biases = hard_geometry.HARD[name](), []
     for kernel in (dd.DDHMC, NUTS):
-        mcmc = sample(kernel(problem.model), warmup=500, draws=2000, chains=12, method=by_map)
+        mcmc = sample(kernel(problem.model), warmup=500, draws=2000, chains=12, method=dd.spread)
         biases.append(stats.kstest(draws_of(mcmc, problem.watched).ravel(), problem.cdf).statistic)
     assert biases[0] < biases[1]
 

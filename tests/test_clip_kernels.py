@@ -1,5 +1,8 @@
 """DDHMC-Shape and DDHMC-Motion sample the model's posterior, whatever the gallery says."""
 
+import pickle
+
+import arviz as az
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +14,7 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import ddhmc_jax as dd
-from tests.helpers import assert_mean, draws_of, sample
+from tests.helpers import assert_mean, draws_of, make_mcmc, sample
 from tests.problems.galleries import gesture, gestures
 
 QUERY = gesture("wave", 99)
@@ -67,6 +70,37 @@ def test_the_ready_model_against_importance_sampling(gallery):
     log_weights = jax.lax.map(log_joint, jnp.arange(12)) + z[:, [0, 1, 3]].sum(1) - guess.logpdf(z)
     exact = special.softmax(special.logsumexp(np.asarray(log_weights, float), axis=1))
     assert distance_from(draws_of(mcmc, "clip"), exact) < 0.02
+
+
+def one_mean_a_clip(y):
+    clip = numpyro.sample("clip", dist.Categorical(logits=jnp.zeros(12)))
+    x = numpyro.sample("x", dist.Normal(clip, 0.1))
+    with numpyro.plate("row", len(y)):
+        numpyro.sample("y", dist.Normal(x, 2.0), obs=y)
+
+
+@pytest.mark.contract
+@pytest.mark.parametrize(
+    ("kernel", "method"),
+    [(dd.DDHMCShape, "parallel"), (dd.DDHMCShape, "vectorized"), (dd.DDHMCMotion, "sequential")],
+)
+def test_numpyros_contract(gallery, kernel, method):
+    """Warm-up on other data, pickling, thinning and ArviZ, by each way to run chains."""
+    y = np.array([4.0, 6.0], np.float32)
+    mcmc = make_mcmc(kernel(one_mean_a_clip, QUERY, gallery), chains=2, method=method, thinning=2)
+    mcmc.warmup(jax.random.key(0), y + 3)
+    mcmc = pickle.loads(pickle.dumps(mcmc))
+    mcmc.run(jax.random.key(1), y)
+    exact = special.softmax(stats.norm(np.arange(12), np.sqrt(2.01)).logpdf(5))
+    assert_mean(draws_of(mcmc, "clip"), exact @ np.arange(12))
+    assert_mean(draws_of(mcmc, "clip") == 5, exact[5])
+    data = az.from_numpyro(mcmc, log_likelihood=True)
+    assert data.posterior["clip"].dtype.kind == "i" and data.log_likelihood["y"].shape == (
+        2,
+        1000,
+        2,
+    )
+    assert "jump_accepted" in data.sample_stats and dd.mode_summary(mcmc).table["mass"].sum() > 0.9
 
 
 @pytest.mark.contract

@@ -11,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from matplotlib import pyplot
 
 import ddhmc_jax as dd
 
@@ -47,12 +48,11 @@ def test_pages(page):
     exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {})
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in dd.__all__ if ">>>" in getattr(dd, name).__doc__]
-)
+@pytest.mark.parametrize("name", dd.__all__)
 def test_docstrings(name):
     example = doctest.DocTestParser().get_doctest(getattr(dd, name).__doc__, {}, name, None, 0)
-    assert doctest.DocTestRunner().run(example).failed == 0
+    assert example.examples and doctest.DocTestRunner().run(example).failed == 0
+    pyplot.close("all")
 
 
 def test_quickstart(run_example, tmp_path):
@@ -72,6 +72,17 @@ def test_mixture_evidence(run_example):
     assert evidence[3].value > evidence[2].value + 10
 
 
+def test_recognise_clips(run_example, tmp_path):
+    names, printed = run_example("recognise_clips.py")
+    assert printed.startswith("wave/quick Recognition(") and names["shares"][5:10].sum() > 0.9
+    assert (tmp_path / "recognise_clips.png").exists()
+
+
+def test_spike_times(run_example):
+    times = run_example("spike_times.py")[0]["mcmc"].get_samples()["time"]
+    np.testing.assert_allclose(np.median(times, axis=0), [10, 14, 50], atol=0.5)
+
+
 def test_radial_velocity(run_example, tmp_path):
     rng = np.random.default_rng(0)
     t = np.sort(rng.uniform(0, 200, 40))
@@ -87,7 +98,7 @@ def test_radial_velocity(run_example, tmp_path):
 def test_imports_point_down_the_layout():
     for path in ROOT.glob("ddhmc_jax/*/**/*.py"):
         folder = path.relative_to(ROOT).parts[1]
-        allowed = {folder, "arrays", *BELOW.get(folder, ())}
+        allowed = {folder, "arrays", "progress", *BELOW.get(folder, ())}
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         for module in (node.module for node in nodes if isinstance(node, ast.ImportFrom)):
             package, _, rest = module.partition(".")

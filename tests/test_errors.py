@@ -93,7 +93,7 @@ def test_a_model_that_cannot_be_served(model, message):
         ({"guesses": [{"ds": 1.0}]}, r"'ds'.*\['sd'\]"),
         ({"guesses": [{"sd": 1.0}, {"sd": -1.0}]}, "Guess 1.*'sd'.*support"),
         ({"guesses": [{"sd": [1.0, 2.0]}]}, "'sd'.*shape"),
-        ({"proposal": "table"}, "find_proposal"),
+        ({"proposal": "table"}, "Proposal"),
         ({"guesses": [{"sd": 1.0}], "proposal": "table"}, "only one"),
         ({"search_seed": 0.5}, "search_seed"),
         ({"num_starts": 0}, "num_starts"),

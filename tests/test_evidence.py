@@ -9,13 +9,13 @@ from scipy import stats
 
 import ddhmc_jax as dd
 from ddhmc_jax.mcmc.bridge import bridge
-from tests.helpers import TOLERANCE, by_map, make_mcmc, sample
+from tests.helpers import TOLERANCE, make_mcmc, sample
 from tests.problems.known_evidence import EVIDENCES
 
 
 def independent_estimates(model, count, draws=2000):
     """One estimate from each of many chains, which compile once."""
-    mcmc = sample(model, warmup=500, draws=draws, chains=count, method=by_map)
+    mcmc = sample(model, warmup=500, draws=draws, chains=count, method=dd.spread)
     for chain in range(count):
         one = copy.copy(mcmc)
         one.num_chains = 1

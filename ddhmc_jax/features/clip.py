@@ -9,7 +9,7 @@ import numpy as np
 from jax.core import eval_context
 from jaxtyping import Bool, Float, Real
 
-from ddhmc_jax.arrays import UP_AXES, as_finite, as_positive, check_choice
+from ddhmc_jax.arrays import UP_AXES, as_finite, as_positive, check_choice, check_type
 from ddhmc_jax.features.datasets import from_array, from_dataset
 from ddhmc_jax.features.outline import Outline, as_masks, outline_of
 from ddhmc_jax.features.tables import from_data_frame
@@ -95,6 +95,8 @@ class Clip:
             up: The axis that points up.
             unit: The unit of length, such as ``"mm"``.
         """
+        check_choice("up", up, (*UP_AXES, None))
+        check_type("unit", "" if unit is None else unit, str)
         if hasattr(positions, "columns") or hasattr(positions, "coords"):
             if points is not None or confidence is not None:
                 raise ValueError("`points` and `confidence` are for arrays; a table has its own.")

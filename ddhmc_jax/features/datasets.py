@@ -24,7 +24,7 @@ def from_array(positions: Any, points: Sequence[str] | None, confidence: Any) ->
         raise ValueError(f"`confidence` must have shape {array.shape[:-1]}, not {trust.shape}.")
     shape = (len(array), *(1,) * (4 - array.ndim), *array.shape[1:])
     array, trust = np.asarray(array).reshape(shape), trust.reshape(shape[:-1])
-    names = None if points is None else list(map(str, points))
+    names = None if points is None else list(map(str, points if np.iterable(points) else [points]))
     if names is not None and not len(set(names)) == len(names) == shape[2]:
         raise ValueError(f"`points` must hold {shape[2]} different names, not {names}.")
     owners = [str(index) if shape[1] > 1 else "" for index in range(shape[1])]

@@ -14,6 +14,7 @@ from ddhmc_jax.arrays import (
     AnyArray,
     as_count,
     as_finite,
+    as_flag,
     as_numbers,
     as_positive,
     check_choice,
@@ -283,7 +284,7 @@ def _mechanics(
     whole, origin = padded(positions), positions[0]
     stored = 0.0 if potential is None else _evaluated(potential, whole)
     arguments = as_positive("fps", fps), _one_or_each("masses", masses, points), field, stored
-    static = fields, as_width("smoothing", smoothing), bool(per_point)
+    static = fields, as_width("smoothing", smoothing), bool(as_flag("per_point", per_point))
     return trimmed(_energies(whole - origin, origin, count, *arguments, *static), count)
 
 

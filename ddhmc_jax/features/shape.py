@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import AnyArray, as_finite, is_traced, namespace
+from ddhmc_jax.arrays import AnyArray, as_finite, as_flag, is_traced, namespace
 
 # Abramowitz and Stegun, 4.4.46: arccos s = sqrt(1 - s) p(s) to 2e-8, at twice the speed.
 _ARCCOS = (
@@ -42,6 +42,7 @@ def shape_distance(a: Any, b: Any, *, upright: bool = False) -> Float[Array, "*b
     a, b = as_finite("a", a), as_finite("b", b)
     if a.shape[-2:] != b.shape[-2:]:
         raise ValueError(f"`a` and `b` must end in the same axes, not {a.shape} and {b.shape}.")
+    upright = bool(as_flag("upright", upright))
     return shape_angle_between(preshape("a", a, upright), preshape("b", b, upright), upright)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import as_count, as_finite, as_positive, is_traced, padded
+from ddhmc_jax.arrays import as_count, as_finite, as_flag, as_positive, is_traced, padded
 from ddhmc_jax.features.cycles import period_of
 from ddhmc_jax.features.energy import as_width, gaussian_weights, squared_speed, velocities
 from ddhmc_jax.features.outline import Outline, as_masks, as_outline
@@ -57,7 +57,9 @@ def gai(
     widths = as_width("blur", blur), as_width("smoothing", smoothing)
     frames = _frames_to_use(outline, whole_cycles)
     power = as_positive("power", power, zero=True)
-    return _gai(outline, frames, mirror, power, as_count("size", size, 8, 1024), *widths)
+    return _gai(
+        outline, frames, as_flag("mirror", mirror), power, as_count("size", size, 8, 1024), *widths
+    )
 
 
 def gei(
@@ -77,7 +79,7 @@ def gei(
     """
     outline = as_outline(masks)
     frames = _frames_to_use(outline, whole_cycles)
-    return _gei(outline, frames, mirror, as_count("size", size, 8, 1024))
+    return _gei(outline, frames, as_flag("mirror", mirror), as_count("size", size, 8, 1024))
 
 
 def mhi(masks: Any, duration: int | None = None) -> Float[Array, "height width"]:
@@ -138,7 +140,7 @@ def matching_error(a: Array, b: Array) -> Array:
 
 
 def _frames_to_use(outline: Outline, whole_cycles: bool) -> Array:
-    if not whole_cycles:
+    if not as_flag("whole_cycles", whole_cycles):
         return outline.length
     period = period_of(outline)
     frames = jnp.round(outline.length // period * period)

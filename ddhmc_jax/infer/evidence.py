@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpyro.infer import MCMC
 
+from ddhmc_jax.arrays import as_count
 from ddhmc_jax.infer.checks import improper_sites
 from ddhmc_jax.infer.model import Values
 from ddhmc_jax.infer.run import effective_size, finished_run
@@ -38,7 +39,7 @@ def log_evidence(mcmc: MCMC, *, seed: int = 0) -> Evidence:
     References:
         Meng and Wong (1996), Simulating ratios of normalizing constants via a simple identity.
     """
-    run = finished_run(mcmc)
+    seed, run = as_count("seed", seed, 0), finished_run(mcmc)
     if improper := improper_sites(run.model):
         raise ValueError(
             f"The sites {improper} have improper or masked priors, so the evidence is not "

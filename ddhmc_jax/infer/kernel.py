@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from ddhmc_jax.arrays import as_flag, is_traced
+from ddhmc_jax.arrays import as_count, as_flag, check_type, is_traced
 from ddhmc_jax.infer.blocks import is_block, prepare_block, with_siblings
 from ddhmc_jax.infer.guesses import Guesses
 from ddhmc_jax.infer.launch import Launch, SearchOptions, fingerprint_of, prepare
@@ -24,7 +24,7 @@ from ddhmc_jax.mcmc.control import choose
 from ddhmc_jax.mcmc.devices import outside_devices
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.program import Program
-from ddhmc_jax.mcmc.search.rounds import check_num_starts
+from ddhmc_jax.mcmc.search.rounds import check_effort
 from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE
 
 Kwargs = Mapping[str, Any] | None
@@ -77,14 +77,15 @@ class DDHMC(MCMCKernel):
     ) -> None:
         if not callable(model):
             raise TypeError(f"`model` must be a NumPyro model function, not a {type(model)}.")
-        guesses = [] if guesses is None else list(guesses)
+        guesses = [] if guesses is None else guesses
+        check_effort(num_starts, guesses)
         if not all(isinstance(guess, Mapping) for guess in guesses):
             raise TypeError("`guesses` must be a list of dicts, such as [{'x': 1.0}, {'x': -1.0}].")
         if guesses and proposal is not None:
             raise ValueError("`proposal` replaces the search that `guesses` feed. Pass only one.")
-        if not isinstance(search_seed, int | np.integer) or search_seed < 0:
-            raise TypeError(f"`search_seed` must be a non-negative integer, not {search_seed!r}.")
-        check_num_starts(num_starts)
+        if proposal is not None:
+            check_type("proposal", proposal, Proposal)
+        as_count("search_seed", search_seed, 0)
         algorithm.check_target_acceptance(target_accept_prob, "target_accept_prob")
         self.model = model
         self._options = SearchOptions(

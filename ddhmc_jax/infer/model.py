@@ -16,6 +16,8 @@ from numpyro.distributions import biject_to, constraints
 from numpyro.infer import init_to_uniform
 from numpyro.infer.util import _unconstrain_reparam
 
+from ddhmc_jax.mcmc.layout import check_size
+
 Model = Callable[..., Any]
 Site = Mapping[str, Any]
 Trace = dict[str, Site]
@@ -69,6 +71,7 @@ class BoundModel:
             return _unconstrained(trace)
 
         shapes = jax.eval_shape(prototype)
+        check_size(shapes)
         return Latents({name: np.zeros(a.shape, a.dtype) for name, a in shapes.items()}, ranges)
 
     def shares_data(self, other: "BoundModel") -> bool:

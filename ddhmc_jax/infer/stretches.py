@@ -22,6 +22,7 @@ from ddhmc_jax.mcmc.search.program import Program
 
 _STRETCH_BYTES = 2**24
 _STRETCH_DRAWS = 4096
+_STATISTICS_BYTES = 48
 
 
 class Stretches:
@@ -42,6 +43,10 @@ class Stretches:
         )
         self._position = checked_latents(model).template
         self._constrain = mcmc.postprocess_fn or model.constrain
+        sites = jax.tree.leaves(jax.eval_shape(self._constrain, self._position))
+        size = sum(site.size * site.dtype.itemsize for site in sites) + _STATISTICS_BYTES
+        self.draw_bytes = size * mcmc.num_chains
+        self.most_draws = int(np.clip(_STRETCH_BYTES // self.draw_bytes, 1, _STRETCH_DRAWS))
         self.settings = {
             "rng_key": str(np.asarray(jax.random.key_data(rng_key))),
             "num_warmup": mcmc.num_warmup,
@@ -67,9 +72,6 @@ class Stretches:
             self._keys, launch, self.mcmc.num_warmup
         )
         self._draw = jax.eval_shape(self._collected, jax.tree.map(lambda leaf: leaf[0], self.state))
-        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._draw))
-        self.draw_bytes = size * self.mcmc.num_chains
-        self.most_draws = int(np.clip(_STRETCH_BYTES // self.draw_bytes, 1, _STRETCH_DRAWS))
         return launch
 
     def description(self, launch: Launch) -> dict[str, Any]:

@@ -35,6 +35,12 @@ class ModeSummary:
         elsewhere: The share of draws that lay in no mode of the table.
         search_looks_complete: False if there is any sign of a missed mode.
         verdict: The same in words, with what to do.
+
+    Example:
+        >>> import pandas as pd, ddhmc_jax as dd
+        >>> summary = dd.ModeSummary(pd.DataFrame({"mass": [0.7, 0.3]}), 0.0, True, "")
+        >>> len(summary.table.query("mass > 0.5"))
+        1
     """
 
     table: "pd.DataFrame"

@@ -19,6 +19,7 @@ from ddhmc_jax.io.c3d import read_c3d
 from ddhmc_jax.io.images import IMAGE_SUFFIXES, from_pixels, image_files, read_images, read_video
 from ddhmc_jax.io.sources import PathLike, existing, naming
 from ddhmc_jax.io.table import read_table
+from ddhmc_jax.progress import progress
 
 _TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _ARRAYS = (".npy", ".npz", ".mat")
@@ -84,6 +85,7 @@ def read_all(
     name: str | None = None,
     up: str | None = None,
     min_confidence: float = MIN_CONFIDENCE,
+    progress_bar: bool | None = None,
 ) -> dict[str, Clip]:
     """Every clip or object in a file, or in the files below a folder, by name.
 
@@ -102,7 +104,7 @@ def read_all(
     sources = _sources(top)
     if not sources:
         raise ValueError(f"`path` holds no motion files: {top}. The suffixes are {_KNOWN}.")
-    for source in sources:
+    for source in progress(sources, "files", progress_bar):
         reader = _Reader(source, fps, skeleton, up, min_confidence)
         with naming(source):
             parts = _chosen(reader.open(name)[0], name)
@@ -131,6 +133,7 @@ class _Reader:
     def __post_init__(self) -> None:
         check_choice("up", self.up, (*UP_AXES, None))
         as_positive("min_confidence", self.min_confidence, zero=True)
+        self._skeleton()
         if self.fps is not None:
             as_positive("fps", self.fps)
 

@@ -61,12 +61,11 @@ def run_to_disk(
     folder, save_every = as_path(path), as_positive("save_every", save_every, zero=True)
     load_draws, run = as_flag("load_draws", load_draws), Stretches(mcmc, rng_key, args, kwargs)
     wanted = mcmc.num_samples // mcmc.thinning
-    parts = _begin(run, folder)
     if load_draws and wanted * run.draw_bytes > MAX_LOADED_BYTES:
         raise ValueError(
             f"The draws would pass {MAX_LOADED_BYTES >> 30} GiB. Pass `load_draws=False`, or thin."
         )
-    end = mcmc.num_warmup + wanted * mcmc.thinning
+    parts, end = _begin(run, folder), mcmc.num_warmup + wanted * mcmc.thinning
     if run.steps > end:
         raise ValueError(f"{folder} holds more draws than `mcmc` asks for. Call `open_run`.")
     hidden = not mcmc.progress_bar or jax.process_index() > 0

@@ -63,12 +63,12 @@ def decoding(kind: str) -> Iterator[None]:
         raise ValueError(f"It is damaged, cut short, or not {kind}: {error}") from error
 
 
-def extra(module: str) -> Any:
+def extra(module: str, name: str = "io") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"This needs '{module}'. Install it with: pip install 'ddhmc-jax[io]'"
+            f"This needs '{module}'. Install it with: pip install 'ddhmc-jax[{name}]'"
         ) from error
 
 

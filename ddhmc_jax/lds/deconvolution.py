@@ -14,6 +14,7 @@ from ddhmc_jax.arrays import (
     as_finite,
     as_positive,
     bucket,
+    check_type,
     is_traced,
     namespace,
     real_dtype,
@@ -108,9 +109,8 @@ def deconvolve(
     return result
 
 
-def check_system(system: object, y: Float[AnyArray, "frames channels"]) -> None:
-    if not isinstance(system, LDS):
-        raise TypeError(f"`system` must be an LDS, not a {type(system).__name__}.")
+def check_system(system: LDS, y: Float[AnyArray, "frames channels"]) -> None:
+    check_type("system", system, LDS)
     if y.shape[1] != len(system.C):
         raise ValueError(
             f"`y` must have shape (frames, {len(system.C)}), like the output, not {y.shape}."

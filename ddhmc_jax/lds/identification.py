@@ -8,12 +8,13 @@ import numpy as np
 from jax.core import eval_context
 from jaxtyping import Float
 
-from ddhmc_jax.arrays import as_count, as_positive, check_choice, is_traced
+from ddhmc_jax.arrays import as_count, as_flag, as_numbers, as_positive, check_choice, is_traced
 from ddhmc_jax.lds.deconvolution import MAX_STATES, REWEIGHTING_FLOOR, solved
 from ddhmc_jax.lds.sections import refined, sections_like
 from ddhmc_jax.lds.series import apparent_period, as_series, default_penalty, unwrapped
 from ddhmc_jax.lds.subspace import fitted_input, innovation_start, stable_dynamics
 from ddhmc_jax.lds.system import LDS, MAX_ORDER
+from ddhmc_jax.progress import progress
 
 MAX_FIT_FRAMES = 2**19
 _ORDERS = (2, 4, 6, 8, 10, 12)
@@ -60,9 +61,11 @@ class SparseFit:
         needed = 2 * np.count_nonzero(self.u) + order * (4 + channels) + channels
         return float(needed / self.reconstruction.size)
 
-    def synthesize(self, u: Any = None, scale: Any = 1.0) -> Series:
+    def synthesize(self, u: Any = None, factor: Any = 1.0) -> Series:
         """The motion under another input, such as another actor's, or scaled about the offset."""
-        return self.offset + self.system.scaled(scale).simulate(self.u if u is None else u, self.x0)
+        return self.offset + self.system.scaled(factor).simulate(
+            self.u if u is None else u, self.x0
+        )
 
     def __repr__(self) -> str:
         return (
@@ -78,6 +81,7 @@ class _Settings:
     rounds: int
     method: str
     seed: int
+    progress_bar: bool | None
 
 
 def fit_sparse_lds(
@@ -90,6 +94,7 @@ def fit_sparse_lds(
     rounds: int = 12,
     method: str = "refined",
     seed: int = 0,
+    progress_bar: bool | None = None,
 ) -> Any:
     """Fit a stable system and a sparse, bounded input to a series. Call it outside ``jit``.
 
@@ -111,6 +116,7 @@ def fit_sparse_lds(
             estimate by variable projection. ``"paper"`` starts at random and repeats the subspace
             step; it fits less well, and seldom finds a true input.
         seed: For the random start.
+        progress_bar: By default, slow work shows one in terminals and notebooks.
 
     Returns:
         A :class:`SparseFit`.
@@ -129,6 +135,8 @@ def fit_sparse_lds(
         raise TypeError("`y` is traced, but a fit needs its values. Fit outside `jit` and `vmap`.")
     is_many = isinstance(y, list | tuple) and len(y) > 0 and np.ndim(y[0]) == 2
     named = {f"y[{index}]": one for index, one in enumerate(y)} if is_many else {"y": y}
+    if sum(len(np.atleast_1d(as_numbers(*pair))) for pair in named.items()) > MAX_FIT_FRAMES:
+        raise ValueError(f"`y` may have {MAX_FIT_FRAMES:,} frames at most. Cut it in pieces.")
     clips = [_checked(name, one, period) for name, one in named.items()]
     if len({clip.shape[1] for clip in clips}) > 1:
         raise ValueError("The series in `y` must have the same channels, to share a system.")
@@ -141,16 +149,15 @@ def fit_sparse_lds(
             f"`y` has {usable} whole frames, but order {orders[0]} needs {3 * orders[0] + 4}. "
             "Lower `order`, or check that frames run along the first axis."
         )
-    if len(whole) > MAX_FIT_FRAMES or whole.size > MAX_STATES:
-        raise ValueError(
-            f"`y` may have {MAX_FIT_FRAMES:,} frames and {MAX_STATES:,} values at most."
-        )
+    if len(whole) * max(whole.shape[1], 8 * orders[-1]) > MAX_STATES:
+        raise ValueError(f"`y` needs over {MAX_STATES:,} numbers at this order. Cut it in pieces.")
     settings = _Settings(
         as_positive("penalty", default_penalty(_centered(whole)) if penalty is None else penalty),
         None if response_bound is None else as_positive("response_bound", response_bound),
-        as_count("rounds", rounds),
+        as_count("rounds", rounds, 1, 1000),
         method,
         as_count("seed", seed, 0),
+        as_flag("progress_bar", progress_bar, True),
     )
     with eval_context():
         fits = [_fit(whole, n, settings) for n in orders if usable >= 3 * n + 4]
@@ -214,7 +221,7 @@ def _fit(y: Series, order: int, settings: _Settings) -> SparseFit:
     else:
         u = innovation_start(centered)
     sections, result = sections_like(stable_dynamics(centered, u, order)[0]), None
-    for left in reversed(range(settings.rounds)):
+    for left in progress(range(settings.rounds)[::-1], "rounds", settings.progress_bar):
         if settings.method == "paper":
             system, x0 = fitted_input(centered, u, *stable_dynamics(centered, u, order))
             offset = 0 * mean

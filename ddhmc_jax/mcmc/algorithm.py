@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from ddhmc_jax.arrays import as_positive, check_function, check_type
 from ddhmc_jax.mcmc.layout import Layout, LogDensity, Point
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.transition import DDHMCInfo, transition
@@ -19,7 +20,13 @@ if TYPE_CHECKING:
 
 
 class DDHMCState(NamedTuple):
-    """A position, with the log density and its gradient, which is zero at integer leaves."""
+    """A position, with the log density and its gradient, which is zero at integer leaves.
+
+    Example:
+        >>> import ddhmc_jax as dd
+        >>> float(dd.ddhmc.init(3.0, lambda x: -(x**2)).logdensity_grad)
+        -6.0
+    """
 
     position: PyTree
     logdensity: Float[Array, ""]
@@ -79,6 +86,7 @@ class _Algorithm:
     def __call__(self, logdensity_fn: LogDensity, proposal: Proposal) -> "SamplingAlgorithm":
         from blackjax.base import build_sampling_algorithm
 
+        _check_pair(logdensity_fn, proposal)
         return build_sampling_algorithm(
             build_kernel(), init, logdensity_fn, kernel_args=(proposal,)
         )
@@ -111,6 +119,7 @@ def ddhmc_adaptation(
     from blackjax.base import AdaptationAlgorithm
 
     check_target_acceptance(target_acceptance_rate, "target_acceptance_rate")
+    _check_pair(logdensity_fn, proposal)
     kernel = build_kernel()
 
     @jax.jit(static_argnames="num_steps")
@@ -134,8 +143,13 @@ def ddhmc_adaptation(
     return AdaptationAlgorithm(run)
 
 
+def _check_pair(logdensity_fn: LogDensity, proposal: Proposal) -> None:
+    check_function("logdensity_fn", logdensity_fn)
+    check_type("proposal", proposal, Proposal)
+
+
 def check_target_acceptance(value: float, name: str) -> None:
-    if not 0 < value < 1:
+    if not as_positive(name, value) < 1:
         raise ValueError(f"`{name}` must lie strictly between 0 and 1, but is {value}.")
 
 
@@ -153,8 +167,7 @@ def as_state(layout: Layout, point: Point) -> DDHMCState:
 
 def suited(proposal: Proposal, layout: Layout) -> Proposal:
     """The proposal in the position's precision, once its shape is checked."""
-    if not isinstance(proposal, Proposal):
-        raise TypeError(f"`proposal` must come from `find_proposal`, but is a {type(proposal)}.")
+    check_type("proposal", proposal, Proposal)
     made_for = proposal.charts.center.shape[-1], sum(g.members.size for g in proposal.groups)
     if made_for != (layout.dim, layout.num_discrete):
         raise ValueError(

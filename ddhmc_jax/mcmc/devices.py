@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float, Int, PyTree
 
-from ddhmc_jax.arrays import is_traced
+from ddhmc_jax.arrays import check_function, is_traced, real_dtype
 
 
 def spread(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:
@@ -24,8 +24,7 @@ def spread(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:
         >>> dd.spread(lambda x: 2 * x)(np.arange(3)).tolist()
         [0, 2, 4]
     """
-    if not callable(function):
-        raise TypeError("`function` must be callable. For MCMC, pass `chain_method=spread`.")
+    check_function("function", function)
     shared = in_shares(lambda _, rows: jax.lax.map(function, rows))
     return lambda rows: shared(None, rows)
 

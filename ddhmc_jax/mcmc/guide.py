@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.arrays import is_traced
+from ddhmc_jax.arrays import as_count, as_numbers, check_type, is_traced
 from ddhmc_jax.mcmc.chart import diagonal_chart
 from ddhmc_jax.mcmc.laws import Group, Screen, TableLaw
 from ddhmc_jax.mcmc.proposal import BROAD, Proposal, Tuning
@@ -37,13 +37,14 @@ def guided(
         >>> table = dd.find_proposal(jax.random.key(0), lambda c: -energy[c], 0, ranges=range(3))
         >>> warmup = dd.ddhmc_adaptation(lambda c: -energy[c], dd.guided(table, -energy))
     """
-    if not isinstance(proposal, Proposal):
-        raise TypeError(f"`proposal` must come from `find_proposal`, but is a {type(proposal)}.")
+    check_type("proposal", proposal, Proposal)
     log_weights = _checked("log_weights", log_weights, np.size(log_weights))
     size = log_weights.size
     index = next((i for i, law in enumerate(proposal.laws) if law.size == size), None)
     members = np.zeros(0, int) if index is None else np.asarray(proposal.groups[index].members)
-    chosen = np.ones_like(members, bool) if entry is None else members == entry
+    chosen = (
+        np.ones_like(members, bool) if entry is None else members == as_count("entry", entry, 0)
+    )
     if index is None or chosen.sum() != 1:
         raise ValueError(
             f"`log_weights` has {size} values, and so have {chosen.sum()} of the discrete entries. "
@@ -98,7 +99,7 @@ def screen_excess(proposal: Proposal, d: Int[Array, " discrete"]) -> Float[Array
 
 def _checked(name: str, values: Any, size: int) -> Float[Array, " size"]:
     """Minus infinity becomes very small, so that differences stay defined."""
-    values = jnp.asarray(values, float)
+    values = jnp.asarray(as_numbers(name, values), float)
     is_known = not is_traced(values)
     if (
         values.shape != (size,)

@@ -16,14 +16,22 @@ LogDensity = Callable[[PyTree], PyTree]
 
 FlatTerms = Callable[[Float[Array, " dim"], Int[Array, " discrete"]], list[Array]]
 
+MAX_VALUES = 2**20
+
+
+def check_size(position: PyTree) -> None:
+    if sum(map(np.size, jax.tree.leaves(position))) > MAX_VALUES:
+        raise ValueError(f"A model or `position` may have at most {MAX_VALUES:,} unknowns.")
+
 
 class Layout:
     """Vectors may carry leading axes. Pass ``xp=numpy`` to work without compiling anything."""
 
     def __init__(self, position: PyTree) -> None:
         leaves, self._structure = jax.tree.flatten(position)
-        if not leaves:
-            raise ValueError("`position` holds no arrays.")
+        if not sum(map(np.size, leaves)):
+            raise ValueError("`position` holds no values.")
+        check_size(position)
         self.leaves = [jax.ShapeDtypeStruct(np.shape(a), jnp.result_type(a)) for a in leaves]
         self.is_real = [jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in self.leaves]
         self.dtype = jnp.result_type(float, *(leaf.dtype for leaf in self.leaves))
@@ -59,6 +67,8 @@ class Layout:
         entries = (
             [None] * len(self.leaves) if ranges is None else self._structure.flatten_up_to(ranges)
         )
+        if not all(isinstance(entry, range | None) for entry in entries):
+            raise TypeError("`ranges` must hold a `range` or None for each leaf of `position`.")
         pairs = [
             (like.shape, range(2) if like.dtype == bool else entry)
             for like, entry in zip(self.leaves, entries, strict=True)

@@ -35,6 +35,15 @@ class DDHMCInfo(NamedTuple):
             discrete values are not those that the responsible chart was made for.
         jump_accepted: Whether the chain jumped to another candidate.
         screened: Whether a screen turned the jump away before the density was evaluated.
+
+    Example:
+        >>> import jax, ddhmc_jax as dd
+        >>> def logdensity(x):
+        ...     return -(x**2)
+        >>> sampler = dd.ddhmc(logdensity, dd.find_proposal(jax.random.key(0), logdensity, 0.0))
+        >>> _, info = jax.jit(sampler.step)(jax.random.key(1), sampler.init(0.5))
+        >>> bool(info.is_divergent)
+        False
     """
 
     acceptance_rate: Float[Array, ""]

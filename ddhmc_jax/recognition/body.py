@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.core import eval_context
 from jaxtyping import Float
-from tqdm.auto import tqdm
 
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.lds.identification import SparseFit, fit_input, fit_sparse_lds
 from ddhmc_jax.lds.series import default_penalty
 from ddhmc_jax.lds.system import LDS
+from ddhmc_jax.progress import progress
 from ddhmc_jax.recognition.timing import common_rate, resampled
 
 GLOBAL = ("position", "orientation")
@@ -81,13 +81,17 @@ def fit_body(
     parts = body_parts(clip)
     penalty = options.pop("penalty", None)
     penalty = _limb_penalty([parts]) if penalty is None else penalty
-    hidden = None if progress_bar is None else not progress_bar
     return BodyFit(
         {
             name: fit_sparse_lds(
-                y, order, penalty=None if name in GLOBAL else penalty, period=0, **options
+                y,
+                order,
+                penalty=None if name in GLOBAL else penalty,
+                period=0,
+                progress_bar=False,
+                **options,
             )
-            for name, y in tqdm(parts.items(), "systems", leave=False, disable=hidden, delay=2)
+            for name, y in progress(parts.items(), "systems", progress_bar)
         }
     )
 
@@ -126,7 +130,9 @@ class SharedSystems(NamedTuple):
         return np.stack([fit.u for fit in fits], axis=1)
 
 
-def share_systems(clips: Sequence[Clip], order: int = 10) -> SharedSystems:
+def share_systems(
+    clips: Sequence[Clip], progress_bar: bool | None, order: int = 10
+) -> SharedSystems:
     fps = min(clip.fps for clip in clips)
     chosen = np.linspace(0, len(clips) - 1, min(len(clips), _SHARING_CLIPS)).round().astype(int)
     bodies = [_limbs_at(clips[index], fps) for index in chosen]
@@ -134,8 +140,10 @@ def share_systems(clips: Sequence[Clip], order: int = 10) -> SharedSystems:
         raise ValueError("`clips` must all have the same limbs and channels, to share systems.")
     penalty = _limb_penalty(bodies)
     fits = {
-        name: fit_sparse_lds([body[name] for body in bodies], order, penalty=penalty, period=0)
-        for name in bodies[0]
+        name: fit_sparse_lds(
+            [body[name] for body in bodies], order, penalty=penalty, period=0, progress_bar=False
+        )
+        for name in progress(bodies[0], "systems", progress_bar)
     }
     systems = {name: fit[0].system for name, fit in fits.items()}
     return SharedSystems(systems, penalty, fps, common_rate(clips) / 2)

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.distance import cdist
 
-from ddhmc_jax.arrays import as_count
+from ddhmc_jax.arrays import as_count, as_flag
 from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.progress import progress
 from ddhmc_jax.recognition.body import fit_body, share_systems
 from ddhmc_jax.recognition.gallery import MAX_MATRIX
 from ddhmc_jax.recognition.labels import Clips, as_labels, named_clips
@@ -33,6 +34,7 @@ class SpikeClassifier:
             leaves their inputs hard to compare.
         order: Of the systems.
         seed: For K-means.
+        progress_bar: By default, slow work shows one in terminals and notebooks.
 
     Example:
         >>> import numpy as np, ddhmc_jax as dd
@@ -49,10 +51,17 @@ class SpikeClassifier:
     """
 
     def __init__(
-        self, words: int = 12, shared: bool = True, order: int = 10, seed: int = 0
+        self,
+        words: int = 12,
+        shared: bool = True,
+        order: int = 10,
+        seed: int = 0,
+        *,
+        progress_bar: bool | None = None,
     ) -> None:
         self.words, self.order = as_count("words", words, 2), as_count("order", order)
-        self.shared, self.seed = shared, as_count("seed", seed, 0)
+        self.progress_bar = as_flag("progress_bar", progress_bar, True)
+        self.shared, self.seed = as_flag("shared", shared), as_count("seed", seed, 0)
         self._machine: Any = None
 
     def fit(self, clips: Clips, labels: Iterable[Any]) -> Self:
@@ -66,8 +75,8 @@ class SpikeClassifier:
             raise ValueError(
                 f"`labels` must name at least 2 classes, in at most {MAX_MATRIX:,} clips."
             )
-        self._systems = share_systems(known, self.order) if self.shared else None
-        statistics = [self._statistics(clip) for clip in known]
+        self._systems = share_systems(known, self.progress_bar, self.order) if self.shared else None
+        statistics = self._all_statistics(known)
         rows = np.vstack([one.reshape(-1, one.shape[-1]) for one in statistics])
         count = min(self.words, len(np.unique(rows, axis=0)))
         self._centers = KMeans(count, n_init=4, random_state=self.seed).fit(rows).cluster_centers_  # pyright: ignore[reportArgumentType]
@@ -85,13 +94,20 @@ class SpikeClassifier:
     def predict(self, clips: Clips) -> list[Any]:
         if self._machine is None:
             raise ValueError("The classifier has not been fitted. Call `fit` first.")
-        spelled = [self._spelled(self._statistics(clip)) for _, clip in named_clips(clips)]
+        spelled = list(map(self._spelled, self._all_statistics([c for _, c in named_clips(clips)])))
         codes = self._machine.predict(np.exp(-self._squares(spelled) / self._width))
         return [self._classes[code] for code in codes]
 
+    def _all_statistics(self, clips: Sequence[Clip]) -> list[np.ndarray]:
+        return [self._statistics(clip) for clip in progress(clips, "clips", self.progress_bar)]
+
     def _statistics(self, clip: Clip) -> Float[np.ndarray, "limbs windows 3"]:
         systems = self._systems
-        u = fit_body(clip, self.order).u if systems is None else systems.inputs(clip)
+        u = (
+            fit_body(clip, self.order, progress_bar=False).u
+            if systems is None
+            else systems.inputs(clip)
+        )
         fps = clip.fps if systems is None else systems.fps
         size, step = (max(round(seconds * fps), 1) for seconds in (_WINDOW, _STEP))
         starts = range(0, max(len(u) - size, 0) + 1, step)

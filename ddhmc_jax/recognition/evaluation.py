@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ddhmc_jax.arrays import check_choice
+from ddhmc_jax.arrays import check_choice, check_type
 from ddhmc_jax.recognition.calibration import calibrate
 from ddhmc_jax.recognition.gallery import Gallery
 from ddhmc_jax.recognition.labels import Clips, as_labels, named_clips
-from ddhmc_jax.recognition.recognize import METHODS, Recognition, check_gallery, judge, recognize
+from ddhmc_jax.recognition.recognize import METHODS, Recognition, judge, recognize
 
 _FOLDS = 50
 _PROBES = 200
@@ -74,7 +74,7 @@ def evaluate(
     """
     from sklearn.metrics import confusion_matrix
 
-    check_gallery(gallery)
+    check_type("gallery", gallery, Gallery)
     check_choice("method", method, METHODS)
     if gallery.labels is None or (queries is None) != (labels is None):
         raise ValueError("`gallery` needs labels, and `queries` and `labels` come together.")

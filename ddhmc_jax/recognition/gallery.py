@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax.core import eval_context
 from jaxtyping import Array, Float
-from tqdm.auto import tqdm
 
 from ddhmc_jax.arrays import as_flag, check_choice
 from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.progress import progress
 from ddhmc_jax.recognition.bank import Bank, feature_of
 from ddhmc_jax.recognition.body import SharedSystems, share_systems
 from ddhmc_jax.recognition.calibration import Calibration, calibrate
@@ -83,7 +83,10 @@ class Gallery:
         ways = ways if isinstance(ways, list | tuple) else [ways]
         has_spikes = any(isinstance(way, str) and way == "spikes" for way in ways)
         self._set_pathways(
-            ways, example, common_rate(known), share_systems(known) if has_spikes else None
+            ways,
+            example,
+            common_rate(known),
+            share_systems(known, progress_bar) if has_spikes else None,
         )
         self.progress_bar, self.spread = progress_bar, as_flag("spread", spread)
         self.clips: tuple[Clip, ...] = ()
@@ -166,7 +169,7 @@ class Gallery:
     def features_of(self, queries: Sequence[Clip], name: str = "query") -> list[list[np.ndarray]]:
         """For each pathway, each query's feature."""
         features: list[list[np.ndarray]] = [[] for _ in self.pathways]
-        for index, query in self._progress(list(enumerate(queries)), "features"):
+        for index, query in enumerate(progress(queries, "features", self.progress_bar)):
             label = f"{name}[{index}]" if len(queries) > 1 else name
             # A copy, so that what the features cache on it is freed.
             query = replace(conformed(label, query, self.example))
@@ -289,10 +292,6 @@ class Gallery:
         pairs = list(zip(banks, features, strict=True))
         rows = [
             [bank.distances(queries[start : start + 8]) for bank, queries in pairs]
-            for start in self._progress(range(0, len(features[0]), 8), "distances")
+            for start in progress(range(0, len(features[0]), 8), "distances", self.progress_bar)
         ]
         return np.concatenate(rows, axis=1)
-
-    def _progress(self, items: Sequence[Any], work: str) -> Iterable[Any]:
-        hidden = None if self.progress_bar is None else not self.progress_bar
-        return tqdm(items, work, leave=False, disable=hidden, delay=2) if len(items) > 1 else items

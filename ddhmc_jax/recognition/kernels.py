@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from ddhmc_jax.arrays import check_choice, check_type
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.infer.guide import SiteGuide
 from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.model import Model
 from ddhmc_jax.recognition.gallery import Gallery
-from ddhmc_jax.recognition.recognize import check_gallery
 
 
 class DDHMCMotion(DDHMC):
@@ -48,8 +48,9 @@ class DDHMCMotion(DDHMC):
         **options: Any,
     ) -> None:
         super().__init__(model, **options)
-        check_gallery(gallery)
-        log_weights = gallery.log_weights(query, pathway or gallery.first_of("motion"), estimator)
+        check_type("site", site, str)
+        motion = _chosen(gallery, "pathway", pathway, "motion")
+        log_weights = gallery.log_weights(query, motion, estimator)
         self._options = replace(self._options, guide=SiteGuide(site, log_weights, None))
 
 
@@ -94,8 +95,11 @@ class DDHMCShape(DDHMC):
         **options: Any,
     ) -> None:
         super().__init__(model, **options)
-        check_gallery(gallery)
-        form, motion = pathway or gallery.first_of("form"), screen or gallery.first_of("motion")
+        check_type("site", site, str)
+        form, motion = (
+            _chosen(gallery, "pathway", pathway, "form"),
+            _chosen(gallery, "screen", screen, "motion"),
+        )
         log_screen = gallery.log_weights(query, form) + gallery.log_weights(query, motion)
         guide = SiteGuide(site, gallery.log_weights(query, form, estimator), log_screen)
         self._options = replace(self._options, guide=guide)
@@ -103,3 +107,9 @@ class DDHMCShape(DDHMC):
     @property
     def default_fields(self) -> tuple[Any, ...]:
         return *super().default_fields, "screened"
+
+
+def _chosen(gallery: Gallery, argument: str, name: str | None, kind: str) -> str:
+    check_type("gallery", gallery, Gallery)
+    check_choice(argument, name, [*(way.name for way in gallery.pathways), None])
+    return name or gallery.first_of(kind)

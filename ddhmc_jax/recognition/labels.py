@@ -11,7 +11,7 @@ from ddhmc_jax.features.clip import Clip
 
 Clips = Iterable[Clip] | Mapping[Any, Clip]
 
-MAX_CLIPS = 10**6
+MAX_CLIPS = 250_000
 
 
 def named_clips(clips: Any, argument: str = "clips") -> list[tuple[str, Any]]:
@@ -52,7 +52,7 @@ def as_labels(name: str, values: Any, keys: Sequence[str]) -> tuple[Any, ...]:
         else []
     )
     if len(values) != len(keys):
-        raise ValueError(f"`{name}` must list one value for each of the {len(keys)} clips.")
+        raise ValueError(f"`{name}` must list {len(keys)} values, one for each clip or frame.")
     for index, value in enumerate(values):
         if not isinstance(value, str | int | float | tuple) or value != value:
             raise ValueError(f"`{name}[{index}]` must be text or a number, not {value!r}.")

@@ -10,9 +10,9 @@ import numpyro
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
 
+from ddhmc_jax.arrays import check_type
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.recognition.gallery import Gallery
-from ddhmc_jax.recognition.recognize import check_gallery
 
 _OBSERVATIONS = 16
 _KNOTS = 64
@@ -38,7 +38,7 @@ def clip_model(query: Clip, gallery: Gallery) -> Callable[[], None]:
         >>> query, *clips = (dd.Clip.from_tracks(track, fps=30) for track in tracks)
         >>> model = dd.clip_model(query, dd.Gallery(clips))
     """
-    check_gallery(gallery)
+    check_type("gallery", gallery, Gallery)
     if "hes" not in (names := [way.name for way in gallery.pathways]):
         raise ValueError(f"`gallery` needs the 'hes' pathway, but has {names}.")
     hes = gallery.index_of("hes")

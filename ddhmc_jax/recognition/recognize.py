@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from ddhmc_jax.arrays import as_count, check_choice
+from ddhmc_jax.arrays import as_count, check_choice, check_type
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.recognition import fusion
 from ddhmc_jax.recognition.calibration import Calibration
@@ -104,7 +104,7 @@ def recognize(
         >>> dd.recognize(orbit(3.1), gallery).label
         'fast'
     """
-    check_gallery(gallery)
+    check_type("gallery", gallery, Gallery)
     check_choice("method", method, METHODS)
     seed = as_count("seed", seed, 0)
     if isinstance(query, Mapping):
@@ -127,11 +127,6 @@ def recognize(
                 judge(d, everyone, gallery, gallery.calibration, method, seed) for d in found
             ]
     return results if is_many else results[0]
-
-
-def check_gallery(gallery: object) -> None:
-    if not isinstance(gallery, Gallery):
-        raise TypeError(f"`gallery` must be a Gallery, not a {type(gallery).__name__}.")
 
 
 def judge(

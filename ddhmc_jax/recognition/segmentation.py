@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ddhmc_jax.arrays import as_positive, check_choice
+from ddhmc_jax.arrays import as_flag, as_positive, check_choice
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.features.tracks import filled
 from ddhmc_jax.lds.identification import fit_sparse_lds
@@ -54,6 +54,7 @@ def segment(
     features: str = "speed",
     method: str = "partition",
     window: float = 2.0,
+    progress_bar: bool | None = None,
 ) -> Segmentation:
     """Cut a recording where its character changes, and give like pieces the same label.
 
@@ -68,6 +69,7 @@ def segment(
             mean root input; ``"histograms"``, the paper's histograms of those inputs.
         method: ``"partition"``, a kernel optimal partition, or ``"lossy"``, the paper's coding.
         window: In seconds. It should hold a cycle of each action; shorter actions are missed.
+        progress_bar: For the fit that spikes need. By default it shows in terminals and notebooks.
 
     Example:
         >>> import numpy as np, ddhmc_jax as dd
@@ -93,7 +95,10 @@ def segment(
             f"`clip_or_angles` has {count:,} frames, but this method takes from 2 to "
             f"{most * size:,} with this `window`. Cut it in pieces, or widen the window."
         )
-    values, size = _described(source, features), min(size, count)
+    values, size = (
+        _described(source, features, as_flag("progress_bar", progress_bar, True)),
+        min(size, count),
+    )
     blocks = values[: count // size * size].reshape(count // size, size, -1).mean(1)
     blocks = uniform_filter1d(blocks, min(round(span / size), 2 * len(blocks)) | 1, axis=0)
     if features in ("speed", "spikes"):
@@ -113,7 +118,9 @@ def _source(source: Any) -> Clip | BodyFit | Float[np.ndarray, "frames channels"
     return filled(y[..., None], ~np.isnan(y))[..., 0] if np.isnan(y).any() else y
 
 
-def _described(source: Any, features: str) -> Float[np.ndarray, "frames features"]:
+def _described(
+    source: Any, features: str, progress_bar: bool | None
+) -> Float[np.ndarray, "frames features"]:
     if features in ("speed", "values"):
         if isinstance(source, BodyFit):
             source = np.hstack([fit.reconstruction for fit in source.limbs.values()])
@@ -121,9 +128,9 @@ def _described(source: Any, features: str) -> Float[np.ndarray, "frames features
             source = whole_pose(body_parts(source))
         return source if features == "values" else np.abs(np.gradient(source, axis=0))
     if isinstance(source, np.ndarray):
-        u = fit_sparse_lds(source, period=0).u[:, None]
+        u = fit_sparse_lds(source, period=0, progress_bar=progress_bar).u[:, None]
     else:
-        u = (fit_body(source) if isinstance(source, Clip) else source).u
+        u = (fit_body(source, progress_bar=progress_bar) if isinstance(source, Clip) else source).u
     if features == "spikes":
         # The root keeps a few large spikes from deciding, however sparse the train is.
         sizes = np.sqrt(np.abs(u))

@@ -15,7 +15,7 @@ from ddhmc_jax.lds.deconvolution import check_system, deconvolve
 from ddhmc_jax.lds.series import as_series
 from ddhmc_jax.lds.system import LDS
 
-MAX_TERMS = 2**24
+MAX_FRAMES, MAX_TERMS = 2**13, 2**24
 _SIZE_PRIOR = 0.5
 _PENALTIES = (2.0, 0.5, 8.0)
 
@@ -58,8 +58,8 @@ def spike_model(
     """
     y = as_series("y", y)
     check_system(system, y)
-    if len(y) < 3:
-        raise ValueError("`y` must have at least 3 frames.")
+    if not 3 <= len(y) <= MAX_FRAMES:
+        raise ValueError(f"`y` must have from 3 to {MAX_FRAMES:,} frames, not {len(y):,}.")
     y = y - system.simulate(np.zeros(len(y)), x0)
     response = np.vstack([np.zeros(y.shape[1]), system.impulse_response(len(y))])
     # Second differences hold little of a smooth response, so their median shows the noise.

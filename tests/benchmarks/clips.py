@@ -24,7 +24,6 @@ from tests.benchmarks.harness import (
     timed_run,
     worst_ess,
 )
-from tests.helpers import by_map
 from tests.problems.galleries import cuts, hdm05
 
 CONTINUOUS = "tempo", "mass", "shift", "noise"
@@ -80,7 +79,7 @@ def measure(sampler, draws, exact):
     model, query, gallery = problem()
     chains = 1 if sampler == "enumerated NUTS" else 4
     mcmc, seconds = timed_run(
-        SAMPLERS[sampler](model, query, gallery), 0, 1000, draws, chains, by_map
+        SAMPLERS[sampler](model, query, gallery), 0, 1000, draws, chains, dd.spread
     )
     samples, fields = dict(mcmc.get_samples(True)), mcmc.get_extra_fields()
     if "clip" not in samples:

@@ -21,7 +21,6 @@ from tests.benchmarks.harness import (
     timed_run,
     worst_ess,
 )
-from tests.helpers import by_map
 from tests.problems.hard_geometry import HARD
 
 
@@ -29,7 +28,7 @@ def one_seed(name, kernel, seed):
     problem = HARD[name]()
     draws = 5000 if problem.cdf else 1000
     mcmc, seconds = timed_run(
-        kernel(problem.model), seed, 1000, draws, 4, by_map, fields=("num_steps",)
+        kernel(problem.model), seed, 1000, draws, 4, dd.spread, fields=("num_steps",)
     )
     samples, fields = mcmc.get_samples(True), mcmc.get_extra_fields()
     watched, ess = np.ravel(samples[problem.watched]), worst_ess(as_columns(samples, samples))

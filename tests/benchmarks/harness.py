@@ -90,6 +90,6 @@ def best_time(function, *args, seconds=1.0, **kwargs):
     return min(times[1:])
 
 
-def peak_megabytes():
-    """Of this process alone. `getrusage` would start from its parent's."""
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
+def megabytes(field="VmHWM"):
+    """By default the peak, of this process alone. `getrusage` would start from its parent's."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024

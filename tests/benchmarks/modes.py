@@ -13,7 +13,6 @@ import numpy as np
 import ddhmc_jax as dd
 from tests.benchmarks.harness import clock, in_fresh_process, print_header, print_row, timed_run
 from tests.benchmarks.smc import run_smc
-from tests.helpers import by_map
 from tests.problems.known_masses import PROBLEMS, gallery, selection, unequal_modes
 
 LARGE = {"5000_clips": partial(gallery, clips=5000), "50_predictors": partial(selection, width=50)}
@@ -48,7 +47,7 @@ SMC_RUNG = {
 def errors_by_length(name, seed):
     problem = (PROBLEMS | LARGE)[name](seed)
     mcmc, _ = timed_run(
-        dd.DDHMC(problem.model, search_seed=seed), seed, 500, DRAWS[-1], method=by_map
+        dd.DDHMC(problem.model, search_seed=seed), seed, 500, DRAWS[-1], method=dd.spread
     )
     samples = {site: np.asarray(draws) for site, draws in mcmc.get_samples(True).items()}
     return [
@@ -124,7 +123,9 @@ def narrow(_):
         rng = np.random.default_rng(seed)
         guesses = [{"x": mean + rng.normal(0, 0.3, mean.shape)} for mean in problem.centers]
         kernels = dd.DDHMC(problem.model), dd.DDHMC(problem.model, guesses)
-        plain, guided = (timed_run(kernel, seed, 500, 2500, method=by_map)[0] for kernel in kernels)
+        plain, guided = (
+            timed_run(kernel, seed, 500, 2500, method=dd.spread)[0] for kernel in kernels
+        )
         summary = dd.mode_summary(plain)
         found = (
             len(summary.table),

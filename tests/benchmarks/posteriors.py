@@ -22,7 +22,6 @@ from tests.benchmarks.harness import (
     timed_run,
     worst_ess,
 )
-from tests.helpers import by_map
 from tests.problems import posteriordb
 
 # Warm-up, draws and chains. On diamonds, NUTS takes a thousand gradients a draw.
@@ -37,7 +36,7 @@ NUTPIES = {"nutpie": "diag", "low-rank nutpie": "low_rank"}
 
 def run_kernel(model, sampler, warmup, draws, chains):
     mcmc, seconds = timed_run(
-        KERNELS[sampler](model), 0, warmup, draws, chains, by_map, fields=("num_steps",)
+        KERNELS[sampler](model), 0, warmup, draws, chains, dd.spread, fields=("num_steps",)
     )
     fields = mcmc.get_extra_fields()
     return mcmc.get_samples(True), fields["num_steps"].sum(), fields["diverging"].sum(), seconds

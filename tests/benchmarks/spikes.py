@@ -15,7 +15,7 @@ from ddhmc_jax.recognition.body import GLOBAL, body_parts
 from tests.benchmarks.harness import (
     best_time,
     in_fresh_process,
-    peak_megabytes,
+    megabytes,
     print_header,
     print_row,
 )
@@ -63,9 +63,9 @@ def time_to_gap(solver, system, y):
 
 def own_solve(frames, hard):
     system, _, y = spikes.planted(frames, hard=hard)
-    before, start = peak_megabytes(), time.perf_counter()
+    before, start = megabytes(), time.perf_counter()
     u = dd.deconvolve(y, system, PENALTY).u
-    first, memory = time.perf_counter() - start, peak_megabytes() - before
+    first, memory = time.perf_counter() - start, megabytes() - before
     assert spikes.certificate(system, y, PENALTY, u)[1] <= GAP
     return first, memory, best_time(dd.deconvolve, y, system, PENALTY)
 
@@ -136,7 +136,7 @@ def an_hour():
     angles += np.random.default_rng(0).normal(0, 0.1, angles.shape)
     start = time.perf_counter()
     dd.segment(angles, 120)
-    return time.perf_counter() - start, peak_megabytes()
+    return time.perf_counter() - start, megabytes()
 
 
 def segments():

@@ -20,7 +20,7 @@ from ddhmc_jax.features.dtw.pair import Front, Pair, front_for, pair_distance, p
 from ddhmc_jax.features.dtw.references import References, Series, packed_pair
 from ddhmc_jax.features.dtw.rules import Cost, Rules, checked_rules
 
-MAX_PAIRS = 2**28
+MAX_PAIRS, MAX_CELLS = 2**28, 2**43
 
 
 class Alignment(NamedTuple):
@@ -107,6 +107,7 @@ def dtw_matrix(
     band: int | None = None,
     ends: str = "fixed",
     steps: str = "symmetric",
+    progress_bar: bool | None = None,
 ) -> Float[Array, "queries references"]:
     """:func:`dtw` of each query with each reference, or with no references, of all pairs.
 
@@ -127,11 +128,17 @@ def dtw_matrix(
         raise ValueError(f"`queries` and `references` may make at most {MAX_PAIRS:,} pairs a call.")
     sides = [side if isinstance(side, list) else [side[0]] for side in (first, second)]
     rules, radius = _within(rules, band, max(map(len, sides[0] + sides[1])))
+    rows, columns = (
+        sum(map(len, s)) if isinstance(s, list) else len(s) * len(s[0]) for s in (first, second)
+    )
+    _check_work("`queries` and `references`", rules, rows, columns, radius * len(second))
     if is_traced(sides):
         stacks = _stacked(rules, "queries", first), _stacked(rules, "references", second)
         return _traced_matrix(rules, *stacks[0], *stacks[1], radius)
     packed = References(second, rules, "queries" if second is first else "references")
-    return jax.device_put(packed.distances(None if second is first else first, radius))
+    return jax.device_put(
+        packed.distances(None if second is first else first, radius, progress_bar)
+    )
 
 
 def _as_many(name: str, series: Any) -> Series:
@@ -158,6 +165,13 @@ def _within(rules: Rules, band: int | None, longest: int) -> tuple[Rules, int]:
     return rules._replace(banded=rules.banded and radius < longest - 1), radius
 
 
+def _check_work(names: str, rules: Rules, rows: int, columns: int, radius: int) -> None:
+    if rows * (min(2 * radius + 1, columns) if rules.banded else columns) > MAX_CELLS:
+        raise ValueError(
+            f"{names} make over {MAX_CELLS:,} pairs of frames. Pass a `band`, or fewer frames."
+        )
+
+
 def _as_series(name: str, series: Any) -> AnyArray:
     series = as_numbers(name, series)
     if not series.ndim:
@@ -177,7 +191,7 @@ def _checked_pair(rules: Rules, a: Any, b: Any, band: Any, lengths: Any) -> tupl
     sides = {"a": _as_series("a", a), "b": _as_series("b", b)}
     _check_frames("`a` and `b`", *(side.shape[1:] for side in sides.values()))
     sizes = [len(side) for side in sides.values()]
-    if lengths is not None and len(lengths) != 2:
+    if lengths is not None and not (hasattr(lengths, "__len__") and len(lengths) == 2):
         raise ValueError("`lengths` must be a pair: the length of `a`, and that of `b`.")
     for index, (name, side) in enumerate(sides.items()):
         if lengths is not None and is_traced(lengths[index]):
@@ -188,6 +202,7 @@ def _checked_pair(rules: Rules, a: Any, b: Any, band: Any, lengths: Any) -> tupl
             side = side[: sizes[index]]
         sides[name] = rules.prepared(name, as_finite(name, side))
     rules, radius = _within(rules, band, max(map(len, sides.values())))
+    _check_work("`a` and `b`", rules, len(sides["a"]), len(sides["b"]), radius)
     if not is_traced(sides):
         return packed_pair(rules, sides["a"], sides["b"], radius)
     dtype = jnp.result_type(*sides.values())

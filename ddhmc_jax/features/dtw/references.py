@@ -12,6 +12,7 @@ from ddhmc_jax.arrays import as_finite, bucket, padded, real_dtype
 from ddhmc_jax.features.dtw.pair import Pair, front_for, pair_distance
 from ddhmc_jax.features.dtw.rules import EUCLIDEAN, Rules
 from ddhmc_jax.features.dtw.tile import query_room, tile_distances, uses_products
+from ddhmc_jax.progress import progress
 
 _LANES = 256
 _FEW_LANES = 32
@@ -52,14 +53,14 @@ class References:
         ]
 
     def distances(
-        self, queries: Series | None, radius: int
+        self, queries: Series | None, radius: int, progress_bar: bool | None = False
     ) -> Float[np.ndarray, "queries references"]:
         """With no queries, the references against themselves."""
         rules, rank = self.rules, np.argsort(self.order)
         mirrored = queries is None and not (rules.free or rules.asymmetric or callable(rules.cost))
         queries = self.series if queries is None else queries
         result = np.zeros((len(queries), len(self.series)), self.dtype)
-        for index, row in enumerate(result):
+        for index, row in enumerate(progress(result, "queries", progress_bar)):
             tiles = self.tiles[rank[index] // len(self.tiles[0].starts) if mirrored else 0 :]
             query = self._prepared("queries", queries, index)
             frames = np.zeros(

@@ -24,9 +24,7 @@ class Domain:
     def __init__(self, layout: Layout, ranges: PyTree) -> None:
         columns = [np.zeros((4, 0), int)]
         for leaf, (shape, values) in enumerate(layout.discrete_ranges(ranges)):
-            if values is not None and not (
-                isinstance(values, range) and values.step == 1 and values
-            ):
+            if values is not None and not (values.step == 1 and values):
                 raise ValueError(f"`ranges` takes a `range` of step 1 or None, not {values!r}.")
             parity = np.indices(shape).sum(0).ravel()
             tabled = values and (

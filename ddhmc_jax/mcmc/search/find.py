@@ -7,11 +7,16 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 from scipy.special import softmax
 
-from ddhmc_jax.arrays import as_flag
+from ddhmc_jax.arrays import as_flag, as_numbers, check_function
 from ddhmc_jax.mcmc.layout import LogDensity, Point
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.landscape import Landscape
-from ddhmc_jax.mcmc.search.rounds import STARTS_PER_GUESS, NoFiniteDensityError, search
+from ddhmc_jax.mcmc.search.rounds import (
+    STARTS_PER_GUESS,
+    NoFiniteDensityError,
+    check_effort,
+    search,
+)
 from ddhmc_jax.mcmc.search.starts import Starts, StartSampler
 
 _TYPICAL_POINTS = 32
@@ -57,6 +62,15 @@ def find_proposal(
         >>> dd.find_proposal(jax.random.key(0), logdensity, {"x": jnp.zeros(2)}).num_modes
         4
     """
+    check_function("logdensity_fn", logdensity_fn)
+    check_effort(num_starts, guesses)
+    if sample_start is not None:
+        check_function("sample_start", sample_start)
+    if not str(getattr(rng_key, "dtype", "")).startswith(("key", "uint32")):
+        raise TypeError("`rng_key` must be a key, such as `jax.random.key(0)`.")
+    for leaf in jax.tree.leaves(position):
+        if not np.isfinite(leaf if not np.size(leaf) else as_numbers("position", leaf)).all():
+            raise ValueError("`position` must be finite.")
     landscape = Landscape(logdensity_fn, position, as_flag("spread", spread))
     rng = np.random.default_rng(np.asarray(jax.random.key_data(rng_key)))
     starts = Starts(landscape, sample_start, ranges, rng)

@@ -10,8 +10,6 @@ from jaxtyping import Float, Int, PyTree
 from ddhmc_jax.mcmc.layout import Layout, LogDensity
 from ddhmc_jax.mcmc.search.program import Program
 
-MAX_VALUES = 2**20
-
 
 class Rows(NamedTuple):
     """A stack of positions, flat."""
@@ -44,8 +42,6 @@ class Landscape:
         self.layout = Layout(position)
         self.target = self.layout.flatten(logdensity_fn)
         self.dim, self.dtype = self.layout.dim, self.layout.dtype
-        if self.dim + self.layout.num_discrete > MAX_VALUES:
-            raise ValueError(f"The `model` or `position` may have {MAX_VALUES:,} unknowns at most.")
         self.example = self.layout.split(position, np)
         self.origin = Rows(self.example[0].astype(float), self.example[1])
 

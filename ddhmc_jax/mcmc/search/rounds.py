@@ -1,11 +1,12 @@
 """The search: rounds of ascents, until the mass of unseen basins looks small."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Bool, Float
-from tqdm.auto import tqdm
 
+from ddhmc_jax.arrays import as_count
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.search.atlas import Atlas, Basin
 from ddhmc_jax.mcmc.search.climb import climb
@@ -14,7 +15,9 @@ from ddhmc_jax.mcmc.search.fit import Fitter
 from ddhmc_jax.mcmc.search.landscape import Landscape, Rows, joined
 from ddhmc_jax.mcmc.search.starts import Starts
 from ddhmc_jax.mcmc.search.table import build_proposal, unseen_mass
+from ddhmc_jax.progress import progress
 
+MAX_STARTS, MAX_GUESSES = 2**20, 2**12
 STARTS_PER_GUESS = 8
 _ENOUGH_UNSEEN = 0.002
 _LARGEST_ROUND = 2048
@@ -40,9 +43,7 @@ def search(
     progress_bar: bool | None,
 ) -> Proposal:
     """``known`` marks the continuous entries of the guesses that the user gave."""
-    check_num_starts(num_starts)
-    hidden = None if progress_bar is None else not progress_bar
-    bar = tqdm(desc="search", unit=" starts", disable=hidden, leave=False)
+    bar = progress(None, "search", progress_bar, unit=" starts")
     # Far from the mass, overflow is ordinary; such points are dropped as not finite.
     with bar, np.errstate(all="ignore"):
         explorer = _Explorer(starts, guesses)
@@ -53,7 +54,7 @@ def search(
             explorer.run_round(size, first=done == 0, on_finish=bar.update)
             done += size
             modes = explorer.atlas.modes()
-            bar.set_postfix(modes=len(modes))
+            bar.set_postfix(modes=len(modes), refresh=False)
             more = num_starts - done if num_starts else done * _goes_on(landscape, modes, done)
             size = min(more, _LARGEST_ROUND)
         heights = [landscape(mode.fit.chart.center[None], mode.fit.d)[0] for mode in modes[:1]]
@@ -63,9 +64,13 @@ def search(
         return build_proposal(modes, explorer.discrete, done)
 
 
-def check_num_starts(num_starts: int | None) -> None:
-    if num_starts is not None and not (isinstance(num_starts, int | np.integer) and num_starts > 0):
-        raise ValueError(f"`num_starts` must be a positive integer or None, not {num_starts!r}.")
+def check_effort(num_starts: int | None, guesses: Any) -> None:
+    if num_starts is not None:
+        as_count("num_starts", num_starts, 1, MAX_STARTS)
+    if not isinstance(guesses, list | tuple):
+        raise TypeError("`guesses` must be a list of dicts or positions, such as [{'x': 1.0}].")
+    if len(guesses) > MAX_GUESSES:
+        raise ValueError(f"`guesses` may hold at most {MAX_GUESSES:,}. Keep the best.")
 
 
 class _Explorer:

@@ -1,0 +1,43 @@
+"""Where the chains went."""
+
+from typing import Any
+
+import numpy as np
+
+from ddhmc_jax.infer.summary import mode_summary
+from ddhmc_jax.plots.canvas import Axes, axes, name_ticks
+
+_MOST_MODES = 20
+_MOST_DRAWS = 300
+
+
+def plot_modes(mcmc: Any, *, ax: Axes = None) -> Axes:
+    """Two axes: each mode's mass, with two standard errors, and its chains' first switches.
+
+    Colours match between them, and the names are those of :func:`mode_summary`. Draws outside
+    the 20 heaviest modes are grey.
+
+    Example:
+        >>> import jax, numpyro, numpyro.distributions as dist, ddhmc_jax as dd
+        >>> def model():
+        ...     numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Normal()) ** 2), obs=9.0)
+        >>> mcmc = numpyro.infer.MCMC(dd.DDHMC(model), num_warmup=200, num_samples=500)
+        >>> mcmc.run(jax.random.key(0))
+        >>> masses, switches = dd.plot_modes(mcmc)
+    """
+    masses, switches = both = axes(ax, 1, 2, (9, 3.2), width_ratios=(1, 2))
+    table = mode_summary(mcmc).table[:_MOST_MODES]
+    from matplotlib.colors import to_rgba_array
+
+    mass = np.array(table["mass"])
+    colours = to_rgba_array([*(f"C{rank}" for rank in range(len(table))), "0.85"])
+    places, errors = np.arange(len(colours)), np.append(2 * np.array(table["mcse"]), 0)
+    masses.bar(places, np.append(mass, 1 - mass.sum()), yerr=errors, color=colours)
+    name_ticks(masses.xaxis, places, [*table.index, "rest"])
+    masses.set(xlabel="mode", ylabel="posterior mass")
+    visited = np.asarray(mcmc.get_extra_fields(group_by_chain=True)["candidate"])[:, :_MOST_DRAWS]
+    ranks = table.index.get_indexer(visited.ravel()).reshape(visited.shape)
+    switches.imshow(colours[ranks], aspect="auto", interpolation="nearest")
+    name_ticks(switches.yaxis, range(len(ranks)), range(len(ranks)))
+    switches.set(xlabel="draw", ylabel="chain")
+    return both
