@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ddhmc_jax.io.images import check_pixels
 from ddhmc_jax.io.sources import decoding, extra
@@ -44,19 +45,17 @@ def _npz(path: Path) -> Loaders:
 
 
 def _mat(path: Path, wanted: str | None) -> Loaders:
-    from scipy.io import matlab
-
     with decoding("a MATLAB file"):
-        if matlab.matfile_version(str(path))[0] == 2:
+        if scipy.io.matlab.matfile_version(str(path))[0] == 2:
             with extra("h5py").File(path, "r") as file:
                 arrays = dict(_leaves(file, "", lambda dataset: dataset[()].T))
         else:
             names = None
             if (first := (wanted or "").partition("/")[0]) and any(
-                name == first for name, *_ in matlab.whosmat(str(path))
+                name == first for name, *_ in scipy.io.matlab.whosmat(str(path))
             ):
                 names = [first, *_RATE_NAMES]
-            found = matlab.loadmat(str(path), variable_names=names, simplify_cells=True)
+            found = scipy.io.matlab.loadmat(str(path), variable_names=names, simplify_cells=True)
             arrays = dict(_leaves(found, "", np.asarray))
     return {name: partial(_frames_first, array) for name, array in arrays.items()}
 

@@ -7,6 +7,7 @@ only the former, in coordinates where every value is stable.
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from ddhmc_jax.lds.subspace import LARGEST_RADIUS
@@ -92,10 +93,11 @@ def refined(
 
 
 def _filtered(sections: Sections, inputs: Float[np.ndarray, "sections longer"]) -> np.ndarray:
-    from scipy.signal import lfilter
-
     return np.array(
-        [lfilter([1.0], a, row) for a, row in zip(sections.denominators, inputs, strict=True)]
+        [
+            scipy.signal.lfilter([1.0], a, row)
+            for a, row in zip(sections.denominators, inputs, strict=True)
+        ]
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Array, Float, Int
-from scipy.optimize import root_scalar
 from scipy.special import expit, softmax
 
 from ddhmc_jax.mcmc.control import take_row
@@ -72,7 +72,7 @@ def bridge(
         from_draws, from_proposals = shares(offset)
         return from_draws.mean() - from_proposals.mean()
 
-    offset = root_scalar(imbalance, bracket=(-1e8, 1e8)).root
+    offset = scipy.optimize.root_scalar(imbalance, bracket=(-1e8, 1e8)).root
     from_draws, from_proposals = shares(offset)
     effective = effective_size(from_draws) if from_draws.std() > 1e-6 else from_draws.size
     if not from_draws.mean() * effective > _LEAST_OVERLAP:

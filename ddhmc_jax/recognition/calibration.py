@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
-from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
 _PRIOR_WIDTH = 5.0
@@ -81,4 +81,6 @@ def _fitted_trust(
         return value + trust @ trust / (2 * _PRIOR_WIDTH**2), gradient + trust / _PRIOR_WIDTH**2
 
     start = np.ones(len(scaled))
-    return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(start)).x
+    return scipy.optimize.minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(start)
+    ).x

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.spatial.distance import cdist
 
 from ddhmc_jax.arrays import as_count, as_flag
 from ddhmc_jax.features.clip import Clip
@@ -80,7 +80,7 @@ class SpikeClassifier:
         rows = np.vstack([one.reshape(-1, one.shape[-1]) for one in statistics])
         count = min(self.words, len(np.unique(rows, axis=0)))
         self._centers = KMeans(count, n_init=4, random_state=self.seed).fit(rows).cluster_centers_  # pyright: ignore[reportArgumentType]
-        apart = cdist(self._centers, self._centers)
+        apart = scipy.spatial.distance.cdist(self._centers, self._centers)
         self._scores = 1 - 2 * apart / (np.median(apart) or 1)
         self._known = [self._spelled(one) for one in statistics]
         squares = self._squares(self._known)
@@ -114,7 +114,9 @@ class SpikeClassifier:
         return np.array([[_shares(limb[at : at + size]) for at in starts] for limb in u.T])
 
     def _spelled(self, statistics: np.ndarray) -> _Words:
-        return np.array([cdist(limb, self._centers).argmin(1) for limb in statistics])
+        return np.array(
+            [scipy.spatial.distance.cdist(limb, self._centers).argmin(1) for limb in statistics]
+        )
 
     def _squares(self, queries: Sequence[_Words]) -> Float[np.ndarray, "queries clips"]:
         """One minus the alignment score, which is one for a clip with itself."""

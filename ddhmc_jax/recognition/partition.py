@@ -1,8 +1,8 @@
 """Segments by a kernel optimal partition, and labels by merging those that are alike."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.spatial.distance import cdist, pdist
 
 _LANDMARKS = 512
 _RANK = 96
@@ -23,10 +23,13 @@ def partition_labels(blocks: Float[np.ndarray, "blocks features"]) -> Int[np.nda
 def _embedded(blocks: Float[np.ndarray, "blocks features"]) -> Float[np.ndarray, "blocks rank"]:
     """Nyström's features of a Gaussian kernel, which spare the quadratic kernel matrix."""
     chosen = np.linspace(0, len(blocks) - 1, min(len(blocks), _LANDMARKS)).astype(int)
-    squares = pdist(blocks[chosen], "sqeuclidean")
+    squares = scipy.spatial.distance.pdist(blocks[chosen], "sqeuclidean")
     if not np.any(squares > 1e-18 * np.sum(blocks[0] ** 2)):
         return np.zeros((len(blocks), 1))
-    kernel = np.exp(-cdist(blocks, blocks[chosen], "sqeuclidean") / np.median(squares[squares > 0]))
+    kernel = np.exp(
+        -scipy.spatial.distance.cdist(blocks, blocks[chosen], "sqeuclidean")
+        / np.median(squares[squares > 0])
+    )
     values, vectors = np.linalg.eigh(kernel[chosen])
     kept = np.flatnonzero(values > 1e-9 * values[-1])[-_RANK:]
     points = kernel @ (vectors[:, kept] / np.sqrt(values[kept]))
@@ -53,7 +56,7 @@ def _merged(
     sums: Float[np.ndarray, "segments rank"], lengths: np.ndarray
 ) -> Int[np.ndarray, " segments"]:
     labels, means = np.arange(len(sums)), sums / lengths[:, None]
-    gaps = cdist(means, means, "sqeuclidean")
+    gaps = scipy.spatial.distance.cdist(means, means, "sqeuclidean")
     np.fill_diagonal(gaps, np.inf)
     while gaps.min() <= _ALIKE:
         kept, gone = np.unravel_index(gaps.argmin(), gaps.shape)

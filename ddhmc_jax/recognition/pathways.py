@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from ddhmc_jax.arrays import check_choice
@@ -109,11 +110,11 @@ def _shapes(clip: Clip, rate: float) -> Float[np.ndarray, "frames points dims"]:
 
 def _spike_rates(clip: Clip, shared: SharedSystems) -> Float[np.ndarray, "frames channels"]:
     """The roots of each limb's positive and negative input, smoothed."""
-    from scipy.ndimage import gaussian_filter1d
-
     u = shared.inputs(clip)
     parts = np.maximum(np.hstack([u, -u]), 0)
-    rates = gaussian_filter1d(parts, 0.75 * shared.fps / shared.rate, axis=0, mode="nearest")
+    rates = scipy.ndimage.gaussian_filter1d(
+        parts, 0.75 * shared.fps / shared.rate, axis=0, mode="nearest"
+    )
     return np.sqrt(resampled(rates, shared.fps, shared.rate).clip(0))
 
 

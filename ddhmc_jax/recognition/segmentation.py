@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 
 from ddhmc_jax.arrays import as_flag, as_positive, check_choice
@@ -78,8 +79,6 @@ def segment(
         >>> dd.segment(angles, fps=30).labels[[150, 450, 750]].tolist()
         [0, 1, 0]
     """
-    from scipy.ndimage import uniform_filter1d
-
     check_choice("features", features, ("speed", "values", "spikes", "histograms"))
     check_choice("method", method, ("partition", "lossy"))
     fps = getattr(clip_or_angles, "fps", None) if fps is None else fps
@@ -100,7 +99,9 @@ def segment(
         min(size, count),
     )
     blocks = values[: count // size * size].reshape(count // size, size, -1).mean(1)
-    blocks = uniform_filter1d(blocks, min(round(span / size), 2 * len(blocks)) | 1, axis=0)
+    blocks = scipy.ndimage.uniform_filter1d(
+        blocks, min(round(span / size), 2 * len(blocks)) | 1, axis=0
+    )
     if features in ("speed", "spikes"):
         blocks = np.log(blocks.clip(0) + (0.1 * blocks.mean() or 1))
     labels = (partition_labels if method == "partition" else lossy_labels)(blocks)

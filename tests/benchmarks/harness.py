@@ -80,9 +80,9 @@ def print_header(*cells):
     print("|" + "---|" * len(cells))
 
 
-def best_time(function, *args, seconds=1.0, **kwargs):
+def best_time(function, *args, seconds=1.0, is_warm=False, **kwargs):
     """The fastest of the calls that fit in about a second, after a first that is not counted."""
-    times = []
+    times = [0.0] * is_warm
     while len(times) < 2 or sum(times[1:]) < seconds:
         start = time.perf_counter()
         jax.block_until_ready(function(*args, **kwargs))
