@@ -43,8 +43,9 @@ def run_example(monkeypatch, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_pages(page):
+def test_pages(page, monkeypatch, tmp_path):
     """A page's blocks share their names, and assert what the text claims."""
+    monkeypatch.chdir(tmp_path)
     exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {})
 
 
@@ -53,6 +54,11 @@ def test_docstrings(name):
     example = doctest.DocTestParser().get_doctest(getattr(dd, name).__doc__, {}, name, None, 0)
     assert example.examples and doctest.DocTestRunner().run(example).failed == 0
     pyplot.close("all")
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"auto\w+:: (\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
+    assert sorted(listed) == sorted(dd.__all__)
 
 
 def test_quickstart(run_example, tmp_path):

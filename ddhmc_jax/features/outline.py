@@ -15,6 +15,7 @@ from ddhmc_jax.arrays import (
     as_numbers,
     bucket,
     is_traced,
+    namespace,
     real_dtype,
     trimmed,
 )
@@ -86,10 +87,12 @@ def as_masks(masks: Any) -> Bool[AnyArray, "frames height width"]:
     if masks.ndim != 3:
         raise ValueError(f"`masks` must have shape (frames, height, width), not {masks.shape}.")
     if masks.dtype != bool:
-        most = masks.max()
-        if not is_traced(masks) and not np.isfinite(most):
+        # XLA's `max` can drop a NaN.
+        is_finite = masks.dtype.kind != "f" or namespace(masks).isfinite(masks).all()
+        if not is_traced(masks) and not is_finite:
             raise ValueError("`masks` holds NaN or infinite values. Use 0 for the background.")
-        masks = masks > (abs(most) / 2 if masks.dtype.kind == "f" else abs(most) // 2)
+        most = abs(masks.max())
+        masks = (masks > (most / 2 if masks.dtype.kind == "f" else most // 2)) & is_finite
     if not is_traced(masks) and not masks.any():
         raise ValueError("`masks` holds no silhouette: every pixel is background.")
     return masks

@@ -119,7 +119,7 @@ def gai_distance(a: Any, b: Any) -> Float[Array, "*batch"]:
 
     Example:
         >>> import ddhmc_jax as dd
-        >>> float(dd.gai_distance([[1.0, 1.0]], [[2.0, 6.0]]))
+        >>> float(dd.gai_distance([[0.5, 0.5]], [[1.0, 3.0]]))
         1.5
 
     References:

@@ -11,11 +11,13 @@ _SHORTEST, _LONGEST = 10, 600
 _ALIKE = 0.5
 
 
-def partition_labels(blocks: Float[np.ndarray, "blocks features"]) -> Int[np.ndarray, " blocks"]:
+def partition_labels(
+    blocks: Float[np.ndarray, "blocks features"], window: int
+) -> Int[np.ndarray, " blocks"]:
     """Lengths and the penalty count blocks. The penalty is that many blocks' total variance."""
     points = _embedded(blocks)
     sums = np.vstack([np.zeros(points.shape[1]), points.cumsum(0)])
-    edges = _best_edges(sums)
+    edges = _without_blurs(_best_edges(sums), window)
     lengths = np.diff(edges)
     return np.repeat(_merged(np.diff(sums[edges], axis=0), lengths.astype(float)), lengths)
 
@@ -50,6 +52,15 @@ def _best_edges(sums: Float[np.ndarray, "edges rank"]) -> Int[np.ndarray, " edge
     while edges[-1]:
         edges.append(int(starts[edges[-1]]))
     return np.array(edges[::-1])
+
+
+def _without_blurs(edges: Int[np.ndarray, " edges"], window: int) -> Int[np.ndarray, " kept"]:
+    """The window smears a sharp change into a short segment, which its neighbours then share."""
+    is_short = np.diff(edges) <= window
+    blurs = 1 + np.flatnonzero(is_short[1:-1] & ~is_short[:-2] & ~is_short[2:])
+    edges = edges.copy()
+    edges[blurs] = (edges[blurs] + edges[blurs + 1]) // 2
+    return np.delete(edges, blurs + 1)
 
 
 def _merged(

@@ -99,12 +99,11 @@ def segment(
         min(size, count),
     )
     blocks = values[: count // size * size].reshape(count // size, size, -1).mean(1)
-    blocks = scipy.ndimage.uniform_filter1d(
-        blocks, min(round(span / size), 2 * len(blocks)) | 1, axis=0
-    )
+    width = min(round(span / size), 2 * len(blocks)) | 1
+    blocks = scipy.ndimage.uniform_filter1d(blocks, width, axis=0)
     if features in ("speed", "spikes"):
         blocks = np.log(blocks.clip(0) + (0.1 * blocks.mean() or 1))
-    labels = (partition_labels if method == "partition" else lossy_labels)(blocks)
+    labels = partition_labels(blocks, width) if method == "partition" else lossy_labels(blocks)
     _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
     labels = np.repeat(np.argsort(np.argsort(firsts))[codes], size)
     return Segmentation(np.pad(labels, (0, count - len(labels)), mode="edge"), float(fps))
