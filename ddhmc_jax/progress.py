@@ -7,10 +7,13 @@ from tqdm.auto import tqdm
 
 from ddhmc_jax.arrays import as_flag
 
+_DELAY = 2.0
+
 
 def progress(
     items: Iterable[Any] | None, work: str, progress_bar: bool | None, **options: Any
 ) -> Any:
-    """It appears after two seconds: by default only in terminals and notebooks."""
+    """By default it appears only in terminals and notebooks, and once the work proves slow."""
     hidden = None if as_flag("progress_bar", progress_bar, True) is None else not progress_bar
-    return tqdm(items, work, leave=False, disable=hidden, delay=2, **options)
+    delay = 0 if progress_bar else _DELAY
+    return tqdm(items, work, leave=False, disable=hidden, delay=delay, **options)

@@ -4,8 +4,13 @@ import tempfile
 import jax
 import pytest
 
-# Compiling takes most of the tests' time, and this halves it. Examples inherit it.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Compiling takes most of the tests' time, and either of these halves it. Examples inherit it.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+    if jax.__version_info__ < (0, 11)
+    else "--xla_backend_optimization_level=0",
+)
 # Parallel chains fall back to sequential ones on a single device, and would see no tracers.
 jax.config.update("jax_num_cpu_devices", 2)
 # NumPyro compiles the same loop again for each sequential chain.

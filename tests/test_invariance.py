@@ -1,5 +1,7 @@
 """Chains that start at exact draws stay exact, however poor the table. Wrong variants do not."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,8 +94,15 @@ def test_the_transition_is_invariant(discrete, precision):
     assert drift(discrete)[0] > LEVEL
 
 
-def test_the_screened_transition_is_invariant():
+def screened_jumps_alone(monkeypatch):
+    """Sweeps would repair much of the harm that a wrong screen does."""
+    monkeypatch.setattr(transition, "sweep", lambda _, __, ___, x, d, *rest: SimpleNamespace(d=d))
+    return {"table": poor_table(True, screened=True), "steps": STEPS}
+
+
+def test_the_screened_transition_is_invariant(monkeypatch):
     assert drift(True, table=poor_table(True, screened=True))[0] > LEVEL
+    assert drift(True, **screened_jumps_alone(monkeypatch))[0] > LEVEL
 
 
 def step_three_divides_by_the_unclipped_ratio(monkeypatch):
@@ -111,11 +120,11 @@ def step_three_divides_by_the_unclipped_ratio(monkeypatch):
 def q_differs_at_the_two_ends(monkeypatch):
     def wrong(table, d, goal_d):
         one_row = table._replace(log_weights=jnp.log(jnp.eye(5)[2]))
-        change = guide.screen_excess(one_row, goal_d) - guide.screen_excess(table, d)
+        change = guide.screen_excess(table, goal_d) - guide.screen_excess(one_row, d)
         return jnp.clip(change, -np.log(5), np.log(5))
 
     monkeypatch.setattr(transition, "screen_log_ratio", wrong)
-    return {"table": poor_table(True, screened=True)}
+    return screened_jumps_alone(monkeypatch)
 
 
 def unnormalised_r(monkeypatch):

@@ -100,7 +100,7 @@ def test_small_and_repetitive_galleries(gallery):
     [
         (lambda g: dd.Gallery([]), "`clips` is empty"),
         (lambda g: dd.Gallery([QUERY.positions]), "must be a Clip"),
-        (lambda g: dd.Gallery([QUERY], ["a", "b"]), "`labels` must list one"),
+        (lambda g: dd.Gallery([QUERY], ["a", "b"]), "`labels` must list 1 "),
         (lambda g: dd.Gallery([QUERY], [np.nan]), r"`labels\[0\]`"),
         (lambda g: dd.Gallery([QUERY], pathways=["gei"]), "'gei'.*no silhouettes"),
         (lambda g: g.extended([QUERY]), "`labels` must be given for all"),
