@@ -1,5 +1,6 @@
 """Checks on users' arrays, and padding that lets clips of many lengths share one compilation."""
 
+import math
 import numbers
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ AnyArray = Any
 Tree = TypeVar("Tree")
 
 MAX_NUMBERS = 2**31
+_ALIGNMENT = 64
 UP_AXES = ("+x", "-x", "+y", "-y", "+z", "-z")
 
 
@@ -25,7 +27,7 @@ def namespace(*arrays: object) -> Any:
 
 
 def real_dtype() -> np.dtype:
-    return jnp.result_type(float)
+    return jax.dtypes.canonicalize_dtype(float)
 
 
 def as_numbers(name: str, value: Any) -> AnyArray:
@@ -114,6 +116,23 @@ def padded(array: AnyArray, length: int | None = None) -> AnyArray:
         length = len(array) if isinstance(array, Tracer) else bucket(len(array))
     xp = namespace(array)
     return xp.concatenate([array, array[-1:].repeat(length - len(array), axis=0)])
+
+
+def padded_offsets(array: AnyArray, origin: AnyArray) -> AnyArray:
+    """``padded(array - origin)``, rounded to JAX's precision only then, in one pass."""
+    if isinstance(array, Tracer):
+        return array - origin
+    offsets = aligned((bucket(len(array)), *array.shape[1:]), real_dtype())
+    np.subtract(array, origin, out=offsets[: len(array)])
+    offsets[len(array) :] = offsets[len(array) - 1]
+    return offsets
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that XLA takes without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
 def trimmed(tree: Tree, length: int) -> Tree:

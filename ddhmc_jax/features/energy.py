@@ -21,6 +21,7 @@ from ddhmc_jax.arrays import (
     is_traced,
     namespace,
     padded,
+    padded_offsets,
     trimmed,
 )
 from ddhmc_jax.features.shape import root
@@ -217,20 +218,23 @@ def velocities(
     positions: Float[Array, "frames *rest"], count: Int[Array, ""], smoothing: float
 ) -> Float[Array, "frames *rest"]:
     """In lengths a frame, for the first ``count`` frames."""
-    shape, index = positions.shape, jnp.arange(len(positions))[:, None]
-    positions = positions.reshape(len(positions), -1)
-    steps = jnp.diff(positions, axis=0, append=positions[-1:])
-    first, last = steps[0], steps[count - 2]
+    shape, positions = positions.shape, positions.reshape(len(positions), -1)
+
+    def step(frame: Any) -> Array:
+        frame = jnp.clip(frame, 0, count - 2)
+        return positions[frame + 1] - positions[frame]
+
+    first, last = step(0), step(count - 2)
     if not smoothing:
         # Extrapolating makes the ends exact for a parabola, but would amplify noise.
-        first += (first - steps[jnp.minimum(1, count - 2)]) / 2
-        last += (last - steps[jnp.maximum(count - 3, 0)]) / 2
-    velocity = (steps + jnp.roll(steps, 1, axis=0)) / 2
-    velocity = jnp.where(index == 0, first, jnp.where(index >= count - 1, last, velocity))
+        first, last = first + (first - step(1)) / 2, last + (last - step(count - 3)) / 2
+    velocity = jnp.concatenate([first[None], (positions[2:] - positions[:-2]) / 2, last[None]])
+    velocity = velocity.at[count - 1].set(last)
     if not smoothing:
         return velocity.reshape(shape)
     weights = gaussian_weights(smoothing).astype(velocity.dtype)
     rows = jnp.arange(-(len(weights) // 2), len(positions) + len(weights) // 2)
+    rows = rows.clip(0, count - 1)
     velocity = jax.lax.optimization_barrier(velocity).take(rows, axis=0, mode="clip")
     velocity = jax.lax.optimization_barrier(velocity)
     smooth = sum(w * velocity[at : at + len(positions)] for at, w in enumerate(weights))
@@ -275,17 +279,16 @@ def _mechanics(
     count, points, dims = positions.shape
     check_choice("up", up, (*UP_AXES[: 2 * dims], None))
     gravity = as_positive("gravity", gravity, zero=True)
-    if up is None and (is_traced(gravity) or gravity):
+    if not is_traced(gravity) and not gravity:
+        gravity, up = None, None
+    elif up is None:
         raise ValueError("`gravity` needs `up`, such as '+z', or '-y' for image coordinates.")
-    field = gravity * np.array(
-        [{f"+{a}": 1.0, f"-{a}": -1.0}.get(up or "", 0.0) for a in "xyz"[:dims]]
-    )
     # Far from the origin, float32 would round the motion away, so the origin goes in apart.
-    whole, origin = padded(positions), positions[0]
-    stored = 0.0 if potential is None else _evaluated(potential, whole)
-    arguments = as_positive("fps", fps), _one_or_each("masses", masses, points), field, stored
-    static = fields, as_width("smoothing", smoothing), bool(as_flag("per_point", per_point))
-    return trimmed(_energies(whole - origin, origin, count, *arguments, *static), count)
+    offsets, origin = padded_offsets(positions, positions[0]), positions[0]
+    stored = None if potential is None else _evaluated(potential, padded(positions))
+    arguments = as_positive("fps", fps), _one_or_each("masses", masses, points), gravity, stored
+    static = fields, up, as_width("smoothing", smoothing), bool(as_flag("per_point", per_point))
+    return trimmed(_energies(offsets, origin, count, *arguments, *static), count)
 
 
 def _evaluated(potential: Potential, positions: AnyArray) -> Array:
@@ -297,25 +300,29 @@ def _evaluated(potential: Potential, positions: AnyArray) -> Array:
     return energy if energy.ndim == 2 else energy[:, None] / points
 
 
-@partial(jax.jit, static_argnums=(7, 8, 9))
+@partial(jax.jit, static_argnums=(7, 8, 9, 10))
 def _energies(
     offsets: Array,
     origin: Array,
     count: Array,
     fps: Array,
     masses: Array,
-    field: Array,
-    stored: Array,
+    gravity: Array | None,
+    stored: Array | None,
     fields: tuple[str, ...],
+    up: str | None,
     smoothing: float,
     per_point: bool,
 ) -> list[Array]:
-    fps, masses, field = (jnp.asarray(a, offsets.dtype) for a in (fps, masses, field))
+    fps, masses = (jnp.asarray(a, offsets.dtype) for a in (fps, masses))
     positions, velocity = origin + offsets, fps * velocities(offsets, count, smoothing)
     kinetic = masses * squared_speed(velocity) / 2
-    potential = masses * sum(jnp.unstack(field * positions, axis=-1)) + stored
+    potential = jnp.zeros_like(kinetic) + (0 if stored is None else stored)
+    if up is not None:
+        height = positions[..., "xyz".index(up[1])] * (1 if up[0] == "+" else -1)
+        potential += masses * jnp.asarray(gravity, offsets.dtype) * height
     if not per_point:
-        kinetic, potential = kinetic.sum(1), potential.sum(1)
+        kinetic, potential = jax.lax.optimization_barrier(kinetic).sum(1), potential.sum(1)
     momenta = masses[..., None] * velocity
     result = Energies(
         kinetic, potential, kinetic - potential, kinetic + potential, positions, momenta

@@ -113,7 +113,8 @@ def _best_trace(m: Sequence[Sequence[Array]]) -> Array:
     for _ in range(_NEWTON_STEPS):
         excess = trace**2 - p
         slope = 4 * trace * excess - 8 * determinant
-        usable = slope > 4 * jnp.finfo(trace.dtype).eps
+        # Points in a line make a double root, where a step would be all rounding.
+        usable = slope > jnp.finfo(trace.dtype).eps ** 0.5 * p * trace
         value = excess**2 - 4 * q - 8 * determinant * trace
         trace -= jnp.where(usable, value / jnp.where(usable, slope, 1), 0)
     return trace

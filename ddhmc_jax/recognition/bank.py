@@ -59,8 +59,10 @@ class Bank:
             self._packed[dtype] = self._pack(dtype)
         if isinstance(distance, str):
             lengths = np.array([len(query) for query in queries])[:, None]
-            steps = np.sqrt(lengths) if distance == "sqeuclidean" else lengths
-            return self._packed[dtype].distances(queries, 0) / steps
+            packed = self._packed[dtype]
+            frames = lengths if packed.rules.free else (lengths + packed.lengths) / 2
+            steps = np.sqrt(frames) if distance == "sqeuclidean" else frames
+            return packed.distances(queries, 0) / steps
         with eval_context():
             rows = [
                 [_against(distance, q, chunk) for chunk in self._packed[dtype]] for q in queries
@@ -77,7 +79,8 @@ class Bank:
 
     def _pack(self, dtype: np.dtype) -> Any:
         if isinstance(self.pathway.distance, str):
-            rules = Rules(self.pathway.distance, banded=False, free=True, asymmetric=True)
+            free = self.pathway.ends == "free"
+            rules = Rules(self.pathway.distance, banded=False, free=free, asymmetric=free)
             return References(self.features, rules, "clips")
         starts = range(0, len(self.features), _CHUNK)
         chunks = (np.array(self.features[start : start + _CHUNK], dtype) for start in starts)

@@ -29,9 +29,11 @@ class Pathway:
         name: What the gallery calls it.
         feature: A function from a :class:`Clip` to an array.
         distance: A JAX function of two features of one shape. Or the name of one of
-            :func:`dtw`'s costs: the feature is then a series, all of the query is warped onto any
-            stretch of the clip, and the distance is the mean cost of a frame.
+            :func:`dtw`'s costs: the feature is then a series, and the distance is the mean cost
+            of a frame once it is warped.
         kind: ``"form"`` or ``"motion"``, which says what the kernels and fusion rules use it for.
+        ends: ``"free"`` warps all of the query onto any stretch of a clip, and ``"fixed"`` onto
+            the whole of it.
 
     Example:
         >>> import numpy as np, ddhmc_jax as dd
@@ -45,6 +47,7 @@ class Pathway:
     feature: Callable[[Clip], Any]
     distance: str | Callable[[Any, Any], Any] = "euclidean"
     kind: str = "motion"
+    ends: str = "free"
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not callable(self.feature):
@@ -52,6 +55,7 @@ class Pathway:
         if not callable(self.distance):
             check_choice("distance", self.distance, EUCLIDEAN + KENDALL)
         check_choice("kind", self.kind, ("form", "motion"))
+        check_choice("ends", self.ends, ("free", "fixed"))
 
 
 def default_pathways(clip: Clip) -> tuple[str, ...]:
@@ -63,7 +67,7 @@ def default_pathways(clip: Clip) -> tuple[str, ...]:
 def built_in(name: str, example: Clip, rate: float, shared: SharedSystems | None) -> Pathway:
     check_choice("pathways", name, ("shape", "hes", "gei", "gai", "hog", "spikes"))
     if name == "spikes" and shared is not None:
-        return Pathway(name, partial(_spike_rates, shared=shared), "sqeuclidean")
+        return Pathway(name, partial(_spike_rates, shared=shared), "sqeuclidean", ends="fixed")
     if name == "shape":
         is_upright = example.positions.shape[-1] == 3 and example.up is not None
         cost = "kendall_upright" if is_upright and len(example.points) > 2 else "kendall"

@@ -70,8 +70,13 @@ def worst_ess(columns):
 
 
 def print_row(*cells):
-    shown = (f"{cell:.3g}" if isinstance(cell, float | np.floating) else cell for cell in cells)
-    print("|", " | ".join(map(str, shown)), "|", flush=True)
+    shown = (
+        np.format_float_positional(cell, 3, fractional=False, trim="-")
+        if isinstance(cell, float | np.floating)
+        else str(cell)
+        for cell in cells
+    )
+    print("|", " | ".join(shown), "|", flush=True)
 
 
 def print_header(*cells):

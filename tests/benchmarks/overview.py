@@ -2,8 +2,8 @@
 
 python -m tests.benchmarks.overview [word ...]
 
-Each row is a fresh process. Memory is the growth of its peak over the first call. A later call
-of a sampler is a whole new run on the same model, with a new key.
+Each side of a row is a fresh process. Memory is the growth of its peak over the first call.
+A later call of a sampler is a whole new run on the same model, with a new key.
 """
 
 import contextlib
@@ -304,41 +304,18 @@ FEATURES = {
 }
 
 
-def first_and_later(call):
-    start = time.perf_counter()
-    jax.block_until_ready(call())
-    first, peak = time.perf_counter() - start, megabytes()
-    return first, peak, best_time(call, seconds=0.5, is_warm=True)
-
-
-def measure(name, size):
+def one_side(name, size, is_own):
     own, peer_name, peer = FEATURES[name][0](size)
-    before = megabytes()
-    first, peak, later = first_and_later(own)
-    peer_first, _, peer_later = first_and_later(peer)
-    return (
-        first,
-        1e3 * later,
-        peak - before,
-        peer_name,
-        peer_first,
-        1e3 * peer_later,
-        peer_later / later,
-    )
+    call, before, start = own if is_own else peer, megabytes(), time.perf_counter()
+    jax.block_until_ready(call())
+    first, memory = time.perf_counter() - start, megabytes() - before
+    return peer_name, first, 1e3 * best_time(call, seconds=0.5, is_warm=True), memory
 
 
 if __name__ == "__main__":
-    print_header(
-        "Feature",
-        "Size",
-        "First, s",
-        "Later, ms",
-        "MB",
-        "Beside",
-        "First, s",
-        "Later, ms",
-        "Speed-up, later",
-    )
+    costs = "First, s", "Later, ms", "MB"
+    print_header("Feature", "Size", *costs, "Beside", *costs, "Speed-up, later")
     for name, (_, *sizes) in FEATURES.items():
         for size in sizes if any(word in name for word in sys.argv[1:] or [""]) else ():
-            print_row(name, size, *in_fresh_process(measure, name, size))
+            own, peer = (in_fresh_process(one_side, name, size, side) for side in (True, False))
+            print_row(name, size, *own[1:], *peer, peer[2] / own[2])

@@ -174,7 +174,7 @@ def velocity_roots(clip):
 
 def classes():
     clips, labels, actors = hdm05()
-    control = dd.Pathway("velocity", velocity_roots, "sqeuclidean")
+    control = dd.Pathway("velocity", velocity_roots, "sqeuclidean", ends="fixed")
 
     def by_gallery(pathway):
         return lambda known, asked: [

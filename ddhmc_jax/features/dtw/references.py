@@ -1,6 +1,5 @@
 """Many references, sorted by length and packed once into tiles."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from jax.core import eval_context
 from jaxtyping import Float, Int
 
-from ddhmc_jax.arrays import as_finite, bucket, padded, real_dtype
+from ddhmc_jax.arrays import aligned, as_finite, bucket, padded, padded_offsets, real_dtype
 from ddhmc_jax.features.dtw.pair import Pair, front_for, pair_distance
 from ddhmc_jax.features.dtw.rules import EUCLIDEAN, Rules
 from ddhmc_jax.features.dtw.tile import query_room, tile_distances, uses_products
@@ -17,7 +16,6 @@ from ddhmc_jax.progress import progress
 _LANES = 256
 _FEW_LANES = 32
 _SHORTEST = 256
-_ALIGNMENT = 64
 _CANCELLATION = 1e-3
 
 Series = Sequence[np.ndarray] | np.ndarray
@@ -92,7 +90,8 @@ class References:
             pieces = [self.series[members[0] : members[-1] + 1].reshape(-1, *self.series.shape[2:])]
         else:
             pieces = [self.series[index] for index in members.tolist()]
-        stored = _aligned((lanes * bucket(lengths[0], _SHORTEST), *frame), self.dtype)
+        # What is never written is never read.
+        stored = aligned((lanes * bucket(lengths[0], _SHORTEST), *frame), self.dtype)
         place = stored[: lengths.sum()].reshape(-1, *pieces[0].shape[1:])
         if self.origin is None:
             np.concatenate(pieces, out=place)
@@ -116,15 +115,8 @@ class References:
             row[member] = 0 if np.array_equal(query, other) else pair_distance(*pair)
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """XLA takes such an array without a copy. What is never written is never read."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
-
-
 def packed_pair(rules: Rules, query: np.ndarray, reference: np.ndarray, radius: int) -> tuple:
     origin = query[0] * (rules.cost in EUCLIDEAN)
-    frames = ((padded(series) - origin).astype(real_dtype()) for series in (query, reference))
+    frames = (padded_offsets(series, origin) for series in (query, reference))
     pair = Pair(*frames, *np.array([len(query), len(reference), radius], np.int32))  # pyright: ignore[reportArgumentType]
     return front_for(rules, pair), pair
