@@ -113,9 +113,10 @@ def test_data_changed_in_place_are_searched_again():
 def test_new_data_of_one_shape_compile_nothing_with_jit_model_args(monkeypatch, compilations):
     mcmc = make_mcmc(mirrored, warmup=20, draws=20, jit_model_args=True)
     mcmc.progress_bar = True  # Without it NumPyro compiles its own loop on every run.
-    mcmc.run(jax.random.key(0), Y)
-    compilations.clear()
-    mcmc.run(jax.random.key(0), Y + 1)
+    for y in (Y, Y + 1):
+        compilations.clear()
+        mcmc.run(jax.random.key(0), y)
+        dd.mode_summary(mcmc)
     assert compilations == []
 
 

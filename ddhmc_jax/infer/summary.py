@@ -4,7 +4,6 @@ import html
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 from numpyro.infer import MCMC
@@ -12,6 +11,7 @@ from numpyro.infer import MCMC
 from ddhmc_jax.infer.run import FinishedRun, effective_size, finished_run
 from ddhmc_jax.mcmc.layout import Layout
 from ddhmc_jax.mcmc.proposal import BROAD, SearchRecord
+from ddhmc_jax.mcmc.search.program import Program
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -115,7 +115,7 @@ def _places(run: FinishedRun, modes: np.ndarray) -> dict[str, Float[np.ndarray, 
     visits = run.warmups.experience.visits[:, modes, None] + 1e-9
     centers = (visits * run.warmups.proposal.charts.center[:, modes]).sum(0) / visits.sum(0)
     z = Layout(run.position).merge(centers, np.asarray(run.proposal.anchors)[modes])
-    values = jax.jit(jax.vmap(run.model.constrain))(z)
+    values = Program(run.model.constrain, run.position).batched(quick=True)(z)
     places = {}
     for name in run.position:
         value = np.asarray(values[name])

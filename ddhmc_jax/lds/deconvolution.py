@@ -143,7 +143,7 @@ def solved(y: AnyArray, system: LDS, cost: AnyArray, tolerance: float) -> Deconv
     y, seen = (xp.pad(array.astype(y.dtype), (spare, (0, 0))) for array in (y, seen))
     with jax.enable_x64():
         found = minimise(paired, y, seen, xp.pad(cost, spare, mode="edge"), tolerance, constant)
-        u, response, objective, gap, _ = (xp.asarray(part) for part in found)
+        u, response, objective, gap = (xp.asarray(part) for part in found)
     response = response if axes is None else response @ axes.T
     is_valid = xp.where(xp.isfinite(gap) & (seen > 0).any(), 1, xp.nan)
     return Deconvolution(is_valid * u[:count], is_valid * response[:count], objective[()], gap[()])

@@ -18,7 +18,6 @@ class Solution(NamedTuple):
     response: Float[Array, "frames channels"]
     objective: Float[Array, ""]
     gap: Float[Array, ""]
-    iterations: Int[Array, ""]
 
 
 class _Iterate(NamedTuple):
@@ -52,14 +51,14 @@ def minimise(
             gap == 0, 0, gap / jnp.maximum(squares + cost, 1e-14 * energy)
         )
 
-    def certified(iterate: _Iterate) -> tuple[Solution, Array]:
+    def certified(iterate: _Iterate) -> Solution:
         is_tight = iterate.slacks * c < iterate.multipliers
         p, q = jnp.where(is_tight[:2], 0.0, jnp.where(is_tight[2:], 1.0, iterate.slacks[:2]))
         response = respond(system, p - q)
         residual = seen * response - y
         gradient = 2 * correlate(system, residual)
         judged = relative_gap(p - q, gradient, jnp.sum(residual**2))
-        return Solution(p - q, response, *judged, iterate.steps), gradient
+        return Solution(p - q, response, *judged)
 
     def tighten(carry: tuple[_Iterate, Solution, Array]) -> tuple[_Iterate, Solution, Array]:
         iterate, best, target = carry
@@ -71,7 +70,7 @@ def minimise(
             return (iterate.steps == carry[0].steps) | (is_far & (iterate.steps < _MAX_ITERATIONS))
 
         iterate = jax.lax.while_loop(is_loose, lambda i: _newton_step(system, seen, c, i), iterate)
-        found = certified(iterate)[0]
+        found = certified(iterate)
         best = jax.tree.map(lambda new, old: jnp.where(found.gap < best.gap, new, old), found, best)
         return iterate, best, target * _TIGHTENING
 
@@ -80,7 +79,7 @@ def minimise(
 
     slacks, zero = jnp.full((4, len(y)), 0.5, y.dtype), jnp.int32(0)
     start = _Iterate(slacks, 2 * slacks * (c + 1e-3 * jnp.abs(at_rest).mean()), at_rest, zero)
-    nothing = Solution(0 * c, 0 * y, *relative_gap(0 * c, at_rest, energy), zero)
+    nothing = Solution(0 * c, 0 * y, *relative_gap(0 * c, at_rest, energy))
     return jax.lax.while_loop(goes_on, tighten, (start, nothing, _FIRST_TARGET * tolerance))[1]
 
 

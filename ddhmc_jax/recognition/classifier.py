@@ -26,7 +26,7 @@ class SpikeClassifier:
 
     Each window of each limb's input is described by its shares of zeros, of kept signs and of
     changed signs. K-means turns those into words, Smith-Waterman aligns two clips' words, and an
-    SVM classifies by the scores. A :class:`Gallery` is more accurate; see the benchmarks.
+    SVM classifies by the scores. A default :class:`Gallery` is more accurate.
 
     Args:
         words: The size of the dictionary.

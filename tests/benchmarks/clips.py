@@ -75,6 +75,10 @@ def problem():
     return dd.clip_model(query, gallery), query, gallery
 
 
+def exact_masses():
+    return clip_posterior(problem()[0])
+
+
 def measure(sampler, draws, exact):
     model, query, gallery = problem()
     chains = 1 if sampler == "enumerated NUTS" else 4
@@ -98,7 +102,7 @@ def measure(sampler, draws, exact):
 
 
 if __name__ == "__main__":
-    exact = clip_posterior(problem()[0])
+    exact = in_fresh_process(exact_masses)
     rates = "Clip ESS/s", "Continuous ESS/s"
     print_header(
         "Sampler", "Error", "Seconds", *rates, *["Less compiling"] * 2, "Evaluations", "Screened"

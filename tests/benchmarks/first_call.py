@@ -1,8 +1,9 @@
-"""The first call on a small model, compilation included, through each way to run chains.
+"""The first call on a small model, import and compilation included, by each way to run chains.
 
 python -m tests.benchmarks.first_call [regression] [cadence]
 """
 
+import subprocess
 import sys
 
 import numpy as np
@@ -29,10 +30,20 @@ def regression():
 
 def first_call(kernel, name, chains, method, bar):
     model = regression() if name == "regression" else cadence().model
+    method = dd.spread if method == "spread" else method
     return timed_run(kernel(model), 0, 500, 1000, chains, method, bar)[1].total
 
 
+def import_time(before, module):
+    """The best of five fresh processes."""
+    code = f"import {before}; t = time.time(); import {module}; print(time.time() - t)"
+    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+
+
 if __name__ == "__main__":
+    print_header("Import, after NumPyro and BlackJAX, s")
+    print_row(import_time("time, numpyro, blackjax", "ddhmc_jax"))
+    imports = import_time("time", "numpyro"), import_time("time", "numpyro, ddhmc_jax")
     print_header("Model", "Chains", "Progress bar", "NUTS, s", "DDHMC, s", "DDHMC / NUTS")
     for name in sys.argv[1:] or ("regression", "cadence"):
         for chains, method, bar in (
@@ -40,9 +51,10 @@ if __name__ == "__main__":
             (4, "sequential", True),
             (4, "sequential", False),
             (4, "vectorized", False),
+            (4, "spread", False),
         ):
             peer, own = (
-                in_fresh_process(first_call, kernel, name, chains, method, bar)
-                for kernel in (NUTS, dd.DDHMC)
+                imported + in_fresh_process(first_call, kernel, name, chains, method, bar)
+                for imported, kernel in zip(imports, (NUTS, dd.DDHMC), strict=True)
             )
             print_row(name, f"{chains} {method}", "on" if bar else "off", peer, own, own / peer)

@@ -77,7 +77,7 @@ def errors(names):
 
 def time_ddhmc(name, draws):
     problem = PROBLEMS[name]()
-    mcmc, seconds = timed_run(dd.DDHMC(problem.model), 0, 500, draws)
+    mcmc, seconds = timed_run(dd.DDHMC(problem.model), 0, 500, draws, method=dd.spread)
     return problem.error(mcmc.get_samples()), seconds
 
 
