@@ -11,8 +11,8 @@ import sys
 import arviz as az
 import jax
 import numpy as np
+import numpyro
 from matplotlib import pyplot
-from numpyro.infer import MCMC
 
 import ddhmc_jax as dd
 
@@ -40,7 +40,9 @@ gallery = dd.Gallery(clips, labels=[known.split("/")[0] for known in clips])
 print(name, dd.recognize(query, gallery))
 
 kernel = dd.DDHMCShape(dd.clip_model(query, gallery), query, gallery)
-mcmc = MCMC(kernel, num_warmup=500, num_samples=2000, num_chains=4, chain_method="vectorized")
+mcmc = numpyro.infer.MCMC(
+    kernel, num_warmup=500, num_samples=2000, num_chains=4, chain_method="vectorized"
+)
 mcmc.run(jax.random.key(0))
 print(az.summary(az.from_numpyro(mcmc), var_names=["tempo", "mass", "shift", "noise"]))
 shares = np.bincount(mcmc.get_samples()["clip"], minlength=len(gallery)) / 8000

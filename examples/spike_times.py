@@ -3,7 +3,7 @@
 import arviz as az
 import jax
 import numpy as np
-from numpyro.infer import MCMC
+import numpyro
 
 import ddhmc_jax as dd
 
@@ -14,6 +14,6 @@ y = np.random.default_rng(0).normal(system.simulate(u), 0.2)
 
 model, guesses = dd.spike_model(y, system, count=3)
 settings = {"num_chains": 4, "chain_method": "vectorized"}
-mcmc = MCMC(dd.DDHMC(model, guesses), num_warmup=500, num_samples=1000, **settings)
+mcmc = numpyro.infer.MCMC(dd.DDHMC(model, guesses), num_warmup=500, num_samples=1000, **settings)
 mcmc.run(jax.random.key(0))
 print(az.summary(az.from_numpyro(mcmc), var_names=["time", "size", "noise"]))

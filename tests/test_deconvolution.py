@@ -74,3 +74,14 @@ def test_a_long_series_with_tiny_noise():
 def test_an_unstable_system_is_refused():
     with pytest.raises(ValueError, match=r"unstable.*1\.01"):
         dd.deconvolve(np.ones(9), dd.LDS([[1.01]], [1], [1]))
+
+
+@pytest.mark.parametrize("noise", [0.003, 0.12])
+def test_default_penalties_do_not_fit_the_noise(noise):
+    system, u = dd.LDS([[0.95]], [1], [1]), 0.8 * (np.arange(1000) % 100 == 50)
+    y = np.random.default_rng(0).normal(system.simulate(u), noise)
+    assert np.count_nonzero(dd.deconvolve(y, system).u) < 40
+    np.testing.assert_array_equal(dd.deconvolve(y, system, reweightings=3).u != 0, u != 0)
+    np.testing.assert_array_equal(dd.fit_sparse_lds(y + 20, 1).u != 0, u != 0)
+    with pytest.warns(UserWarning, match="baseline"):
+        dd.deconvolve(y + 20, system)

@@ -1,5 +1,7 @@
 """Track tables, data frames, data sets, and the rule for missing points."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -204,3 +206,25 @@ def test_names_that_differ_only_in_case(tmp_path):
         dd.read(path, 30)
     path.write_text("frame,id,x,y\n0,a,1,1\n0,A,2,2")
     assert dd.read(path, 30).objects == ("A", "a")
+
+
+@pytest.mark.filterwarnings("ignore::ddhmc_jax.MissingDataWarning")
+@pytest.mark.parametrize("trust", ["c", "visibility"])
+def test_other_tools_columns(tmp_path, trust):
+    rows = [[0, 1, 1, 1, 9, 9], [1, 0, 0, 0, 9, 9], [2, 3, 3, 1, 9, 9]]
+    header = f"frame nose_x nose_y nose_{trust} velocity_x velocity_y"
+    np.savetxt(path := tmp_path / "a.txt", rows, header=header)
+    assert dd.read(path, 30).positions.tolist() == [[[1, 1]], [[2, 2]], [[3, 3]]]
+    path.write_text("frame,x (mm),y (cm)\n0,1,1")
+    with pytest.raises(dd.ReadError, match="one unit"):
+        dd.read(path, 30)
+
+
+def test_notes_in_a_folder(tmp_path):
+    (tmp_path / "ant.csv").write_text("frame,x,y\n0,1,1")
+    (tmp_path / "README.txt").write_text("Filmed in May.")
+    with pytest.warns(dd.MissingDataWarning, match="README.txt"):
+        assert list(dd.read_all(tmp_path, 30)) == ["ant"]
+    (tmp_path / "bee.csv").write_text("0,1,1")
+    with warnings.catch_warnings(action="ignore"), pytest.raises(dd.ReadError, match=r"bee\.csv"):
+        dd.read_all(tmp_path, 30)

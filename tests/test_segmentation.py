@@ -72,3 +72,13 @@ def test_spike_trains_classify_and_drive_the_kernel():
     draws = draws_of(sample(dd.DDHMCMotion(model, queries[1], gallery), draws=20_000), "clip")
     exact = dd.recognize(queries[1], gallery).clip_probabilities
     assert np.abs(np.bincount(draws[0].astype(int), minlength=8) / 20_000 - exact).sum() < 0.04
+
+
+def test_tracks_are_cut_by_speed_and_not_by_heading():
+    rng, is_fast = np.random.default_rng(0), np.arange(1800) // 600 == 1
+    heading = rng.normal(0, 0.05, 1800).cumsum()
+    steps = (
+        np.where(is_fast, 10, 1) * rng.lognormal(0, 0.2, 1800) * [np.cos(heading), np.sin(heading)]
+    )
+    labels = dd.segment(dd.Clip.from_tracks(steps.T.cumsum(0), fps=30)).labels
+    assert np.mean(labels == is_fast) > 0.95

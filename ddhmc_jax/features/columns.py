@@ -7,16 +7,20 @@ from typing import NamedTuple
 from ddhmc_jax.features.tracks import natural_order
 
 _FRAME = re.compile(r"(frames?|slice)(id|idx|index|number|num|no|nr|n)?")
-_TIME = re.compile(r"(?:t|time|timestamp|positiont|elapsed)(s|secs?|seconds|ms)?|(seconds)")
+_TIME = re.compile(
+    r"(?:t|time|trialtime|timestamp|positiont|elapsed)(s|secs?|seconds|ms)?|(seconds)"
+)
 _OWNER = re.compile(
     r"(track|individuals?|animal|object|subject|person|particle|identity|trajectory|agent)"
-    r"(id|name|no|number)?"
+    r"(id|name|no|nr|n|number)?"
 )
 _POINT = re.compile(r"(points?|keypoints?|bodyparts?|joint|marker|landmark|node|part)(id|name)?")
 _VAGUE = ("id", "name", "label")
 _PLAIN_STEMS = ("", "position", "pos", "centroid", "center", "centre")
-_SUFFIXED = re.compile(r"(.*?)[\s_.:/-]*(x|y|z|likelihood|confidence|conf|score)", re.IGNORECASE)
-_PREFIXED = re.compile(r"(x|y|z|likelihood|confidence|conf|score)[\s_.:/-]*(.+)", re.IGNORECASE)
+_TRUST = ("likelihood", "confidence", "conf", "visibility", "score", "c")
+_SUFFIXED = re.compile(rf"(.*?)[\s_.:/-]*(x|y|z|{'|'.join(_TRUST)})", re.IGNORECASE)
+_PREFIXED = re.compile(rf"(x|y|z|{'|'.join(_TRUST)})[\s_.:/-]*(.+)", re.IGNORECASE)
+_RATES = ("vel", "velocity", "speed", "acc", "accel", "acceleration")
 _DERIVED = re.compile(r"[\s_.:/-]*(v|a|d|vel|velocity|acc|acceleration|err|error|sd|std)")
 _UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]$|[\s_](mm|cm|m|um|px|pixels?)$", re.IGNORECASE)
 _LONGEST_NAME = 200
@@ -61,6 +65,8 @@ def name_columns(names: Sequence[str]) -> Columns | None:
     places = _places(bare)
     if not places:
         return None
+    if len(lengths := {units[axis] for place in places for axis in place.axes} - {None}) > 1:
+        raise ValueError(f"The coordinates are in {sorted(map(str, lengths))}. Use one unit.")
     keys = [re.sub(r"[\W_]", "", name.casefold()) for name in bare]
     frames, times, owners, points = (
         [column for column, key in enumerate(keys) if pattern.fullmatch(key)]
@@ -112,10 +118,11 @@ def _places(names: Sequence[str]) -> list[Place]:
             if match := pattern.fullmatch(name):
                 stem, axis = match.group(*order)
                 spelled.setdefault(stem.casefold(), stem)
-                # A bare "score" may be anything.
-                if stem or axis.casefold() != "score":
+                # A bare "score" or "c" may be anything.
+                if stem or axis.casefold() not in ("score", "c"):
                     _note(found.setdefault(stem.casefold(), {}), axis, column, stem)
         stems = sorted((s for s in found if {"x", "y"} <= found[s].keys()), key=natural_order)
+        stems = [stem for stem in stems if stem not in _RATES]
         plain = [stem for stem in _PLAIN_STEMS if stem in stems]
         if plain and (plain[0] in _PLAIN_STEMS[:3] or len(stems) == 1):
             return [_place("", found.get("", {}) | found[plain[0]])]
@@ -142,5 +149,5 @@ def _note(axes: dict[str, int], axis: str, column: int, point: str) -> None:
 
 
 def _place(point: str, axes: dict[str, int]) -> Place:
-    trust = [axes[name] for name in ("likelihood", "confidence", "conf", "score") if name in axes]
+    trust = [axes[name] for name in _TRUST if name in axes]
     return Place(point, tuple(axes[a] for a in "xyz" if a in axes), trust[0] if trust else None)

@@ -228,7 +228,9 @@ def velocities(
     if not smoothing:
         # Extrapolating makes the ends exact for a parabola, but would amplify noise.
         first, last = first + (first - step(1)) / 2, last + (last - step(count - 3)) / 2
-    velocity = jnp.concatenate([first[None], (positions[2:] - positions[:-2]) / 2, last[None]])
+    # The middle term keeps a NaN in its own frame.
+    inner = (positions[2:] + 0 * positions[1:-1] - positions[:-2]) / 2
+    velocity = jnp.concatenate([first[None], inner, last[None]])
     velocity = velocity.at[count - 1].set(last)
     if not smoothing:
         return velocity.reshape(shape)

@@ -1,8 +1,9 @@
 """DDHMC as a NumPyro kernel."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +75,13 @@ class DDHMC(MCMCKernel):
         target_accept_prob: float = TARGET_ACCEPTANCE,
         spread: bool = False,
         progress_bar: bool | None = None,
+        **unknown: Never,
     ) -> None:
+        if unknown:
+            raise TypeError(
+                f"DDHMC has no option {sorted(unknown)}. If they are NUTS's, drop them: it chooses "
+                "its own metric, steps and starts. To say where to start, pass `guesses=`."
+            )
         if not callable(model):
             raise TypeError(f"`model` must be a NumPyro model function, not a {type(model)}.")
         guesses = [] if guesses is None else guesses
@@ -117,6 +124,22 @@ class DDHMC(MCMCKernel):
     def proposal(self) -> Proposal | None:
         """The table that the latest run began with."""
         return self._options.proposal if self._launch is None else self._launch.proposal
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Whatever changes the draws, as plain values."""
+        options = self._options
+        given = jax.tree.leaves_with_path([list(map(dict, options.guesses)), options.proposal])
+        digest = hashlib.sha256()
+        for path, leaf in given:
+            digest.update(jax.tree_util.keystr(path).encode() + np.asarray(leaf).tobytes())
+        return {
+            "kernel": type(self).__name__,
+            "target_accept_prob": float(self.target_accept_prob),
+            "search_seed": int(options.seed),
+            "num_starts": options.num_starts and int(options.num_starts),
+            "guesses or proposal": digest.hexdigest()[:16] if given else None,
+        }
 
     def search(self, *model_args: Any, **model_kwargs: Any) -> Proposal:
         """Run the search alone, for use as ``proposal=`` where the data will be traced."""

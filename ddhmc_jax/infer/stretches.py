@@ -37,6 +37,11 @@ class Stretches:
         self.mcmc, self.kernel = mcmc, kernel_of(mcmc)
         if not is_prng_key(rng_key):
             raise TypeError("`rng_key` must be one key, such as `jax.random.key(0)`.")
+        if unserved := sorted(kwargs.keys() & {"extra_fields", "init_params"}):
+            raise TypeError(
+                f"A run on disk takes no {unserved}. It keeps the kernel's statistics, and starts "
+                "from the search, which `guesses=` can steer."
+            )
         self.model = model = BoundModel(self.kernel.model, args, kwargs)
         self._keys = (
             jax.random.split(rng_key, mcmc.num_chains) if mcmc.num_chains > 1 else rng_key[None]
@@ -52,8 +57,7 @@ class Stretches:
             "num_warmup": mcmc.num_warmup,
             "num_chains": mcmc.num_chains,
             "thinning": mcmc.thinning,
-            "kernel": type(self.kernel).__name__,
-            "target_accept_prob": float(self.kernel.target_accept_prob),
+            **self.kernel.settings,
             "precision": jnp.result_type(float).name,
         }
         self.versions = jax.__version__, numpyro.__version__, jax.default_backend()

@@ -30,7 +30,7 @@ class ModeSummary:
     Attributes:
         table: A row per mode, heaviest first, indexed by the ``candidate`` statistic. ``mass`` is
             the share of draws and ``mcse`` its Monte Carlo error; ``hits`` counts the search's
-            starts that ended there and ``switches`` the times that a chain arrived. The other
+            ascents that ended there and ``switches`` the times that a chain arrived. The other
             columns give the mode's centre in the model's units, for up to 100 entries a site.
         elsewhere: The share of draws that lay in no mode of the table.
         search_looks_complete: False if there is any sign of a missed mode.
@@ -131,7 +131,7 @@ def _doubts(
         return ["the proposal holds no record of a search"]
     doubts = []
     if record.num_starts < _FEW_STARTS:
-        doubts.append(f"its {int(record.num_starts)} starts are too few to tell")
+        doubts.append(f"it had too few starts to tell, {int(record.num_starts)}")
     if record.unseen_mass > _MATTERS:
         doubts.append(
             f"about {float(record.unseen_mass):.0%} of the mass is in modes that it seldom hit or "

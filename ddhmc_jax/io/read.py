@@ -10,15 +10,15 @@ import numpy as np
 from ddhmc_jax.arrays import UP_AXES, as_positive, check_choice
 from ddhmc_jax.features.clip import Clip
 from ddhmc_jax.features.datasets import from_array
-from ddhmc_jax.features.tracks import MIN_CONFIDENCE, Recording, listed, natural_order
+from ddhmc_jax.features.tracks import MIN_CONFIDENCE, Recording, listed, natural_order, warn_missing
 from ddhmc_jax.io.amc import from_channels, read_amc
 from ddhmc_jax.io.arrays import open_arrays
 from ddhmc_jax.io.asf import find_skeleton
 from ddhmc_jax.io.bvh import read_bvh
 from ddhmc_jax.io.c3d import read_c3d
 from ddhmc_jax.io.images import IMAGE_SUFFIXES, from_pixels, image_files, read_images, read_video
-from ddhmc_jax.io.sources import PathLike, existing, naming
-from ddhmc_jax.io.table import read_table
+from ddhmc_jax.io.sources import PathLike, ReadError, existing, naming
+from ddhmc_jax.io.table import NoTracksError, read_table
 from ddhmc_jax.progress import progress
 
 _TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat")
@@ -90,7 +90,8 @@ def read_all(
     """Every clip or object in a file, or in the files below a folder, by name.
 
     The arguments are those of :func:`read`. ``name`` keeps one branch of a MATLAB struct. For a
-    folder, names are paths within it, without the suffix.
+    folder, names are paths within it, without the suffix. A text file with no tracks, such as a
+    README, is left out with a warning, unless files of its suffix hold clips.
 
     Example:
         >>> import numpy as np, pathlib, tempfile, ddhmc_jax as dd
@@ -100,14 +101,18 @@ def read_all(
         ...     list(dd.read_all(folder, fps=30))
         ['run', 'walk']
     """
-    top, clips = existing(path), {}
+    top, clips, strays = existing(path), {}, {}
     sources = _sources(top)
     if not sources:
         raise ValueError(f"`path` holds no motion files: {top}. The suffixes are {_KNOWN}.")
     for source in progress(sources, "files", progress_bar):
         reader = _Reader(source, fps, skeleton, up, min_confidence)
         with naming(source):
-            parts = _chosen(reader.open(name)[0], name)
+            try:
+                parts = _chosen(reader.open(name)[0], name)
+            except NoTracksError as error:
+                strays[source] = error
+                continue
             for key, load in parts.items():
                 place = source.relative_to(top).as_posix() if source != top else ""
                 place = place.removesuffix(source.suffix if source.is_file() else "")
@@ -116,6 +121,11 @@ def read_all(
                 if label in clips:
                     raise ValueError(f"Another file is also named '{label}'. Rename or move one.")
                 clips[label] = reader.finish(load(), key)
+    kinds = {source.suffix.lower() for source in sources if source not in strays}
+    for source, error in strays.items():
+        if not kinds or source.suffix.lower() in kinds:
+            raise ReadError(f"{source}: {error}")
+        warn_missing(f"{source} holds no tracks, and is left out.")
     return clips
 
 

@@ -22,9 +22,15 @@ _MOT = Columns([Place("", (2, 3), None), Place("", (4, 5), 6)], frame=0, owners=
 _Rows = list[tuple[int, str]]
 
 
+class NoTracksError(ValueError):
+    """The text may be notes."""
+
+
 def read_table(path: Path) -> Recording:
     lines, found = read_lines(path), []
     rows = list(islice(filled_rows(lines, 0), _HEADER_LINES + 4))
+    # NumPy writes its header as a comment.
+    rows = [(number, line.removeprefix("# ")) for number, line in rows]
     for index, (number, line) in enumerate(rows[:_HEADER_LINES]):
         splits = [
             (mark, cells) for mark in _SEPARATORS if len(cells := split_cells(line, mark)) > 1
@@ -61,9 +67,9 @@ def _is_number(cell: str) -> bool:
 
 
 def _no_header(line: int) -> ValueError:
-    return ValueError(
+    return NoTracksError(
         f"line {line}: No header names the coordinates. Use columns such as 'frame, id, x, y', "
-        "or 'frame, nose_x, nose_y'."
+        "or 'frame, nose_x, nose_y'. If it is not a table of tracks, move it away."
     )
 
 

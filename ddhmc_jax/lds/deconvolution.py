@@ -21,11 +21,12 @@ from ddhmc_jax.arrays import (
 )
 from ddhmc_jax.lds.interior import minimise
 from ddhmc_jax.lds.riccati import banded
-from ddhmc_jax.lds.series import as_series, default_penalty
+from ddhmc_jax.lds.series import as_series, default_penalty, noise_level
 from ddhmc_jax.lds.system import LDS
 
 REWEIGHTING_FLOOR = 0.005
 MAX_STATES = 2**26
+_MOST_SATURATED = 0.25
 
 
 class Deconvolution(NamedTuple):
@@ -48,6 +49,12 @@ class Deconvolution(NamedTuple):
     objective: Float[AnyArray, ""]
     gap: Float[AnyArray, ""]
 
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.u) != 1:
+            return f"Deconvolution(u of shape {np.shape(self.u)})"
+        spikes = f"{np.count_nonzero(self.u)} spikes in {len(self.u)} frames"
+        return f"Deconvolution({spikes}, objective {self.objective:.4g}, gap {self.gap:.0e})"
+
 
 def deconvolve(
     y: Any,
@@ -65,9 +72,10 @@ def deconvolve(
     returns NumPy arrays unless traced. It works under ``jit`` and ``vmap``, but not ``grad``.
 
     Args:
-        y: Of shape (frames, channels) or (frames,), with NaN where a value is missing.
+        y: Of shape (frames, channels) or (frames,), with NaN where a value is missing. It must
+            be zero at rest, so subtract any baseline.
         system: A system that is not unstable.
-        penalty: By default, a value that follows the unit and frame rate of ``y``.
+        penalty: By default, a value that follows the unit, frame rate and noise of ``y``.
         x0: The first state, by default zero.
         weights: One, or one for each frame.
         reweightings: How often to solve again with ``w = weights / (|u| + 0.005)``, which gives
@@ -96,7 +104,7 @@ def deconvolve(
     with jax.enable_x64():
         y, system = jax.tree.map(lambda array: xp.asarray(array, float), (y, system))
         free = 0.0 if x0 is None else system.simulate(np.zeros(len(y)), x0)
-        cost = weights * (default_penalty(y - free) if penalty is None else penalty)
+        cost = weights * (_penalty_for(y - free, system, rounds) if penalty is None else penalty)
         result = solved(y - free, system, xp.broadcast_to(cost, len(y)), tolerance)
         for _ in range(rounds):
             result = solved(y - free, system, cost / (abs(result.u) + REWEIGHTING_FLOOR), tolerance)
@@ -106,7 +114,22 @@ def deconvolve(
     if not result.gap <= tolerance:
         message = f"The duality gap stalled at {result.gap:.1e}. Raise `penalty` or `tolerance`."
         warnings.warn(message, stacklevel=2)
+    if (saturated := np.mean(np.abs(result.u) == 1)) > _MOST_SATURATED:
+        warnings.warn(
+            f"{saturated:.0%} of the input is at its bound of 1. Subtract any baseline from `y`, "
+            "or enlarge the system with `system.scaled`.",
+            stacklevel=2,
+        )
     return result
+
+
+def _penalty_for(y: AnyArray, system: LDS, reweightings: int) -> Any:
+    """Without reweighting, a spike's price must beat all that noise gains by the response."""
+    if reweightings:
+        return default_penalty(y)
+    xp, response = namespace(y, system, jnp.zeros(())), system.impulse_response(len(y))
+    threshold = 2 * noise_level(y) * xp.sqrt(2 * np.log(len(y)) * xp.sum(response**2))
+    return xp.maximum(default_penalty(y), threshold)
 
 
 def check_system(system: LDS, y: Float[AnyArray, "frames channels"]) -> None:

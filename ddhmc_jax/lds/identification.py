@@ -99,8 +99,8 @@ def fit_sparse_lds(
     """Fit a stable system and a sparse, bounded input to a series. Call it outside ``jit``.
 
     It alternates between the system for the input, and reweighted :func:`deconvolve`. The input's
-    sign and a shift of a frame or so cannot be identified. The defaults follow the series' unit
-    and frame rate.
+    sign and a shift of a frame or so cannot be identified. The defaults follow the series' unit,
+    frame rate and noise.
 
     Args:
         y: Of shape (frames, channels), with NaN in missing frames. A list of such arrays shares

@@ -8,7 +8,9 @@ from jaxtyping import Float
 from ddhmc_jax.arrays import AnyArray, as_numbers, is_traced, namespace
 from ddhmc_jax.lds.system import MAX_FRAMES
 
-_PENALTY = 0.01
+_PENALTY, _NOISE_PRICE = 0.01, 4.0
+_TAPS, _WINDOWS = 8, 4096
+_NORMAL_QUARTILE = 0.3186
 
 
 def as_series(name: str, y: Any) -> Float[AnyArray, "frames channels"]:
@@ -27,18 +29,40 @@ def as_series(name: str, y: Any) -> Float[AnyArray, "frames channels"]:
 
 
 def default_penalty(y: Float[AnyArray, "frames channels"]) -> Any:
-    """A spike must pay for itself over the time in which the series changes.
+    """A spike must pay for itself over the time in which the series changes, and outdo the noise.
 
-    That is the mean square times the frames that the series takes to move by its own size, so it
+    The first is the variance times the frames that the series takes to move by its own size, so it
     follows both the unit and the frame rate.
     """
     xp = namespace(y)
-    size, speed = (
-        xp.nansum(values**2) / xp.maximum((~xp.isnan(values)).sum(), 1)
-        for values in (y, y[1:] - y[:-1])
-    )
+
+    def mean(values: AnyArray, axis: int | None = None) -> Any:
+        return xp.nansum(values, axis) / xp.maximum((~xp.isnan(values)).sum(axis), 1)
+
+    size, speed = mean((y - mean(y, 0)) ** 2), mean((y[1:] - y[:-1]) ** 2)
     frames = xp.minimum(xp.sqrt(size / xp.where(speed > 0, speed, 1)), len(y))
-    return xp.where(size > 0, _PENALTY * size * xp.where(speed > 0, frames, 1), 1.0)
+    against_noise = _NOISE_PRICE * np.log(len(y)) * noise_level(y) ** 2
+    return xp.where(speed > 0, xp.maximum(_PENALTY * size * frames, against_noise), 1.0)
+
+
+def noise_level(y: Float[AnyArray, "frames channels"]) -> Any:
+    """The standard deviation of white noise, or zero if the series is too short to tell.
+
+    Every filter of unit norm passes the noise whole. Each channel gets the one that passes least
+    of the rest, and a low quantile then ignores the spikes.
+    """
+    xp, count = namespace(y), len(y) - _TAPS + 1
+    if count < 2 * _TAPS:
+        return 0.0
+    starts = np.linspace(0, count - 1, min(count, _WINDOWS)).astype(int)
+    windows = y[starts[:, None] + np.arange(_TAPS)].transpose(2, 0, 1)
+    windows = windows - windows.mean(2, keepdims=True)
+    whole = xp.nan_to_num(windows)
+    # The first eigenvector is the constant, which was taken out.
+    filters = xp.linalg.eigh(whole.mT @ whole)[1][..., 1:2]
+    passed = xp.sort(xp.abs(windows @ filters)[..., 0], axis=1)
+    quartiles = passed[np.arange(len(passed)), (~xp.isnan(passed)).sum(1) // 4] / _NORMAL_QUARTILE
+    return xp.sqrt(xp.mean(xp.nan_to_num(quartiles) ** 2))
 
 
 def apparent_period(y: Float[np.ndarray, "frames channels"]) -> float | None:

@@ -47,7 +47,7 @@ class SearchRecord(NamedTuple):
     """What the search saw.
 
     Attributes:
-        hits: How many starts ended at each candidate.
+        hits: How many ascents ended at each candidate, with up to 8 beyond the starts.
         by_luck: Whether it took a start to find it, and not a survey of the discrete values.
         num_starts: How many starts were optimised.
         unseen_mass: An estimate of the mass in modes that the table lacks.

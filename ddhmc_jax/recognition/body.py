@@ -162,5 +162,4 @@ def _widths(limbs: dict[str, np.ndarray]) -> dict[str, int]:
 
 
 def _limb_penalty(bodies: Sequence[dict[str, np.ndarray]]) -> float:
-    poses = map(whole_pose, bodies)
-    return float(np.median([default_penalty(pose - pose.mean(0)) for pose in poses]))
+    return float(np.median([default_penalty(whole_pose(body)) for body in bodies]))

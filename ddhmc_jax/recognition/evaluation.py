@@ -103,6 +103,11 @@ def _left_out(gallery: Gallery, method: str) -> list[Recognition]:
     folds, results = gallery.group_codes % _FOLDS, {}
     if not folds.any():
         raise ValueError("`gallery` has only one group, so none can be left out. Pass `queries`.")
+    if len(set(zip(gallery.class_codes, folds, strict=True))) == len(gallery.classes):
+        raise ValueError(
+            "Each class of `gallery` lies in one group, or has one clip, so leaving it out leaves "
+            "nothing to match. Pass `queries`, or other `groups`."
+        )
     distances = gallery.pathway_matrices()
     for fold in np.unique(folds):
         kept = np.flatnonzero(folds != fold)

@@ -16,7 +16,7 @@ from ddhmc_jax.features.energy import MAX_SMOOTHING, hes
 from ddhmc_jax.features.hog import hog
 from ddhmc_jax.features.templates import gai, gai_distance, gei
 from ddhmc_jax.recognition.body import SharedSystems
-from ddhmc_jax.recognition.timing import resampled
+from ddhmc_jax.recognition.timing import resampled, spaced
 
 _PATH_POINTS = 32
 
@@ -103,8 +103,7 @@ def _shapes(clip: Clip, rate: float) -> Float[np.ndarray, "frames points dims"]:
     """One or two points have no shape, so theirs is that of their path."""
     positions = _facing_right(clip)
     if positions.shape[1] < 3:
-        path = resampled(positions, max(len(positions) - 1, 1), _PATH_POINTS - 1)
-        return path.reshape(1, -1, path.shape[-1])
+        return spaced(positions, _PATH_POINTS).reshape(1, -1, positions.shape[-1])
     if positions.shape[-1] == 3 and clip.up is not None:
         # A rotation that takes the vertical to +y.
         sign = 1 if clip.up[0] == "+" else -1

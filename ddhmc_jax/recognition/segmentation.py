@@ -65,9 +65,9 @@ def segment(
         clip_or_angles: A :class:`Clip`, a :class:`BodyFit`, or any array of shape (frames,
             channels). Wrapped angles are unwrapped, and NaN is filled.
         fps: Needed for all but a clip.
-        features: What describes a window: ``"speed"``, the log of each channel's mean speed;
-            ``"values"``, its mean, for features of your own; ``"spikes"``, the log of each limb's
-            mean root input; ``"histograms"``, the paper's histograms of those inputs.
+        features: What describes a window: ``"speed"``, the log of each channel's or point's mean
+            speed; ``"values"``, its mean, for features of your own; ``"spikes"``, the log of each
+            limb's mean root input; ``"histograms"``, the paper's histograms of those inputs.
         method: ``"partition"``, a kernel optimal partition, or ``"lossy"``, the paper's coding.
         window: In seconds. It should hold a cycle of each action; shorter actions are missed.
         progress_bar: For the fit that spikes need. By default it shows in terminals and notebooks.
@@ -121,6 +121,11 @@ def _source(source: Any) -> Clip | BodyFit | Float[np.ndarray, "frames channels"
 def _described(
     source: Any, features: str, progress_bar: bool | None
 ) -> Float[np.ndarray, "frames features"]:
+    if features == "speed" and isinstance(source, Clip) and source.points and not source.limbs:
+        # Tracks have no axes of their own, so the heading must not count.
+        velocities = np.gradient(source.positions, axis=0)
+        travel = velocities.mean(1, keepdims=True)
+        return np.linalg.norm(np.hstack([velocities - travel, travel]), axis=2)
     if features in ("speed", "values"):
         if isinstance(source, BodyFit):
             source = np.hstack([fit.reconstruction for fit in source.limbs.values()])

@@ -12,7 +12,7 @@ from numpyro import distributions as dist
 
 from ddhmc_jax.arrays import as_count, as_positive
 from ddhmc_jax.lds.deconvolution import check_system, deconvolve
-from ddhmc_jax.lds.series import as_series
+from ddhmc_jax.lds.series import as_series, noise_level
 from ddhmc_jax.lds.system import LDS
 
 MAX_FRAMES, MAX_TERMS = 2**13, 2**24
@@ -62,12 +62,8 @@ def spike_model(
         raise ValueError(f"`y` must have from 3 to {MAX_FRAMES:,} frames, not {len(y):,}.")
     y = y - system.simulate(np.zeros(len(y)), x0)
     response = np.vstack([np.zeros(y.shape[1]), system.impulse_response(len(y))])
-    # Second differences hold little of a smooth response, so their median shows the noise.
-    roughness = np.abs(np.diff(y, 2, axis=0))
-    level = np.median(roughness[roughness >= 0]) / 1.65 if np.any(roughness > 0) else 0.0
-    level = as_positive(
-        "noise", (level or 1e-3 * np.nanmax(np.abs(y)) or 1.0) if noise is None else noise
-    )
+    level = float(noise_level(y)) if noise is None else as_positive("noise", noise)
+    level = max(level, 1e-3 * np.nanmax(np.abs(y)) * (noise is None)) or 1.0
     price = level**2 * np.log(len(y))
     trains = [
         _spikes(deconvolve(y, system, k * price, reweightings=3, tolerance=1e-4).u)

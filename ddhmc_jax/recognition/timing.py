@@ -24,3 +24,10 @@ def resampled(series: Any, fps: float, rate: float) -> Float[np.ndarray, "frames
     before = np.minimum((times + 1e-6).astype(int), len(series) - 1)
     share = (times - before).reshape(-1, *(1,) * (series.ndim - 1))
     return (1 - share) * series[before] + share * series[np.minimum(before + 1, len(series) - 1)]
+
+
+def spaced(series: Any, count: int) -> Float[np.ndarray, "count *rest"]:
+    """So many frames, from the first to the last."""
+    if len(series) == 1:
+        return np.repeat(series, count, axis=0)
+    return resampled(series, len(series) - 1, count - 1)
