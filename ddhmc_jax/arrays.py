@@ -2,6 +2,8 @@
 
 import math
 import numbers
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar
 
 import jax
@@ -28,6 +30,19 @@ def namespace(*arrays: object) -> Any:
 
 def real_dtype() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float)
+
+
+def on_cpu(compiled: Callable[..., Tree]) -> Callable[..., Tree]:
+    """For a long loop of small steps, at each of which a GPU would launch kernels."""
+
+    @wraps(compiled, updated=())
+    def call(*arguments: Any) -> Tree:
+        if jax.default_backend() == "cpu":
+            return compiled(*arguments)
+        with jax.default_device("cpu"):
+            return compiled(*arguments)
+
+    return call
 
 
 def as_numbers(name: str, value: Any) -> AnyArray:

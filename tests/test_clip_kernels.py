@@ -72,6 +72,14 @@ def test_the_ready_model_against_importance_sampling(gallery):
     assert distance_from(draws_of(mcmc, "clip"), exact) < 0.02
 
 
+def test_the_ready_model_sees_which_point_moves():
+    clips = [gesture("nod", 1), gesture("wave", 2)]
+    model = dd.clip_model(gesture("wave", 1), dd.Gallery(clips, pathways=["hes"]))
+    at = {"tempo": 1.0, "mass": 1.0, "shift": 0.0, "noise": 0.3}
+    nod, wave = (log_density(model, (), {}, at | {"clip": clip})[0] for clip in (0, 1))
+    assert wave > nod + 10
+
+
 def one_mean_a_clip(y):
     clip = numpyro.sample("clip", dist.Categorical(logits=jnp.zeros(12)))
     x = numpyro.sample("x", dist.Normal(clip, 0.1))

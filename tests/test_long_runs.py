@@ -68,6 +68,13 @@ def test_other_runs_are_refused(unbroken, monkeypatch, versions_differ):
             dd.run_to_disk(mcmc(600, thinning=2), folder, KEY, *arguments)
     with pytest.raises(ValueError, match="has thinning 2"):
         dd.run_to_disk(mcmc(600), folder, KEY, Y)
+    for option in ({"search_seed": 1}, {"num_starts": 9}, {"guesses": [{"x": 1.0}]}):
+        other = mcmc(600, thinning=2)
+        other.sampler = dd.DDHMC(other.sampler.model, **option)
+        with pytest.raises(ValueError, match=f"has {next(iter(option))}"):
+            dd.run_to_disk(other, folder, KEY, Y)
+    with pytest.raises(TypeError, match="takes no"):
+        dd.run_to_disk(mcmc(600, thinning=2), folder, KEY, Y, extra_fields=("i",))
     with pytest.raises(ValueError, match="has rng_key"):
         dd.run_to_disk(mcmc(600, thinning=2), folder, jax.random.key(1), Y)
 

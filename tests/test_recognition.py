@@ -103,6 +103,8 @@ def test_small_and_repetitive_galleries(gallery):
         (lambda g: dd.Gallery([QUERY], ["a", "b"]), "`labels` must list 1 "),
         (lambda g: dd.Gallery([QUERY], [np.nan]), r"`labels\[0\]`"),
         (lambda g: dd.Gallery([QUERY], pathways=["gei"]), "'gei'.*no silhouettes"),
+        (lambda g: dd.evaluate(dd.Gallery(g.clips, g.labels, g.labels)), "nothing to match"),
+        (lambda g: dd.DDHMCMotion(print, QUERY, g, dense_mass=True), "NUTS's, drop them"),
         (lambda g: g.extended([QUERY]), "`labels` must be given for all"),
         (lambda g: dd.recognize(QUERY.select("a", "b", "c"), g), r"3 points.*\['d', 'e'\]"),
         (lambda g: dd.recognize(dd.Clip.from_tracks(QUERY.positions[..., :2], 30), g), "2-D"),

@@ -16,6 +16,7 @@ from ddhmc_jax.arrays import (
     bucket,
     is_traced,
     namespace,
+    on_cpu,
     real_dtype,
     trimmed,
 )
@@ -119,6 +120,7 @@ def outline_of(masks: Any, num_landmarks: int = NUM_LANDMARKS) -> Outline:
     )
 
 
+@on_cpu
 @partial(jax.jit, static_argnums=(2, 3))
 def _measure(words: Array, count: Array, num_landmarks: int, dtype: np.dtype) -> Outline:
     def measure(frame: Array, rows: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import as_count, as_finite, as_flag, as_positive, is_traced, padded
+from ddhmc_jax.arrays import as_count, as_finite, as_flag, as_positive, is_traced, on_cpu, padded
 from ddhmc_jax.features.cycles import period_of
 from ddhmc_jax.features.energy import as_width, gaussian_weights, squared_speed, velocities
 from ddhmc_jax.features.outline import Outline, as_masks, as_outline
@@ -151,6 +151,7 @@ def _mean(total: Array, outline: Outline, frames: Array) -> Array:
     return total / jnp.sum(outline.seen & (jnp.arange(len(outline.seen)) < frames))
 
 
+@on_cpu
 @partial(jax.jit, static_argnums=(4, 5, 6))
 def _gai(
     outline: Outline,
@@ -179,6 +180,7 @@ def _gai(
     return _mean(image, outline, frames)
 
 
+@on_cpu
 @partial(jax.jit, static_argnums=3)
 def _gei(outline: Outline, frames: Array, mirror: Array, size: int) -> Array:
     grid = (jnp.arange(size, dtype=outline.top.dtype) + 0.5) / size
@@ -198,6 +200,7 @@ def _gei(outline: Outline, frames: Array, mirror: Array, size: int) -> Array:
     return jnp.where(mirror & outline.travels_left, image[:, ::-1], image)
 
 
+@on_cpu
 @jax.jit
 def _mhi(masks: Array, count: Array, duration: Array) -> Array:
     def age(frame: Array, history: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import AnyArray, as_count, as_finite, is_traced, padded
+from ddhmc_jax.arrays import AnyArray, as_count, as_finite, is_traced, on_cpu, padded
 
 MAX_ORDER = 64
 MAX_FRAMES = 2**22
@@ -100,6 +100,7 @@ def _widened(array: AnyArray) -> AnyArray:
     return array if is_traced(array) else np.array(array, float)
 
 
+@on_cpu
 @jax.jit
 def _outputs(system: LDS, u: Float[Array, " frames"], x0: Float[Array, " order"]) -> Array:
     def step(x: Array, spike: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ddhmc_jax.arrays import bucket
+from ddhmc_jax.arrays import bucket, on_cpu
 from ddhmc_jax.mcmc.algorithm import DDHMCState, ddhmc
 from ddhmc_jax.mcmc.guide import choice_proposal, guided
 
@@ -32,6 +32,7 @@ def sampled_shares(
     return visits / visits.sum()
 
 
+@on_cpu
 @jax.jit
 def _visits(
     rng_key: PRNGKeyArray,

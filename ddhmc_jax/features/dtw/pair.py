@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.arrays import bucket, is_traced
+from ddhmc_jax.arrays import bucket, is_traced, on_cpu
 from ddhmc_jax.features.dtw.rules import Rules, band_limits
 
 MAX_PATH_CELLS = 2**28
@@ -46,11 +46,13 @@ def front_for(rules: Rules, pair: Pair) -> Front:
     return Front(rules, strip, -(-columns // strip))
 
 
+@on_cpu
 @partial(jax.jit, static_argnums=0)
 def pair_distance(front: Front, pair: Pair) -> Float[Array, ""]:
     return front.rules.distance(_total(front, pair))
 
 
+@on_cpu
 @partial(jax.jit, static_argnums=0)
 def pair_path(front: Front, pair: Pair) -> tuple[Float[Array, ""], Int[Array, "steps 2"]]:
     """The path runs backwards from its end, and is padded with -1."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from ddhmc_jax.arrays import on_cpu
 from ddhmc_jax.features.dtw.rules import EUCLIDEAN, KENDALL, Rules, band_limits
 from ddhmc_jax.features.shape import preshape, probes, shape_angle
 
@@ -25,6 +26,7 @@ def uses_products(rules: Rules, frame_size: int) -> bool:
     return rules.cost in EUCLIDEAN and frame_size > _FEW_CHANNELS
 
 
+@on_cpu
 @partial(jax.jit, static_argnums=0)
 def tile_distances(
     rules: Rules,
