@@ -50,6 +50,9 @@ def timed_run(kernel, seed, warmup, draws, chains=4, method="vectorized", bar=Fa
     settings = {"num_chains": chains, "chain_method": method, "progress_bar": bar}
     mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, **settings)
     with clock() as seconds:
+        # A mapped run would search while it is traced, and that would count as compiling.
+        if callable(method) and hasattr(kernel, "search"):
+            kernel.search()
         mcmc.run(jax.random.key(seed), extra_fields=fields)
         jax.block_until_ready(mcmc.get_samples(group_by_chain=True))
     return mcmc, seconds
