@@ -40,9 +40,10 @@ def default_penalty(y: Float[AnyArray, "frames channels"]) -> Any:
         return xp.nansum(values, axis) / xp.maximum((~xp.isnan(values)).sum(axis), 1)
 
     size, speed = mean((y - mean(y, 0)) ** 2), mean((y[1:] - y[:-1]) ** 2)
-    frames = xp.minimum(xp.sqrt(size / xp.where(speed > 0, speed, 1)), len(y))
+    frames = xp.minimum(xp.sqrt(size / xp.where(speed > 0, speed, size + (size == 0))), len(y))
     against_noise = _NOISE_PRICE * np.log(len(y)) * noise_level(y) ** 2
-    return xp.where(speed > 0, xp.maximum(_PENALTY * size * frames, against_noise), 1.0)
+    moves = size > 1e-24 * mean(y**2)
+    return xp.where(moves, xp.maximum(_PENALTY * size * frames, against_noise), 1.0)
 
 
 def noise_level(y: Float[AnyArray, "frames channels"]) -> Any:

@@ -1,5 +1,6 @@
 """Many references, sorted by length and packed once into tiles."""
 
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from ddhmc_jax.progress import progress
 _LANES = 256
 _FEW_LANES = 32
 _SHORTEST = 256
+# On several cores, XLA makes one kernel of a loop only if it writes no larger array.
+_KERNEL_BYTES = 2**17
 _CANCELLATION = 1e-3
 
 Series = Sequence[np.ndarray] | np.ndarray
@@ -45,6 +48,9 @@ class References:
         lanes = (
             min(bucket(len(series) // 4, _FEW_LANES), _LANES) if first[0].size <= 3 else _FEW_LANES
         )
+        fitting = _KERNEL_BYTES // (_rows_for(self.lengths.max()) * self.dtype.itemsize)
+        if fitting >= _FEW_LANES and not _has_one_core():
+            lanes = min(lanes, 1 << (int(fitting).bit_length() - 1))
         self.tiles = [
             self._tile(self.order[start : start + lanes], lanes, first.shape[1:])
             for start in range(0, len(series), lanes)
@@ -61,9 +67,7 @@ class References:
         for index, row in enumerate(progress(result, "queries", progress_bar)):
             tiles = self.tiles[rank[index] // len(self.tiles[0].starts) if mirrored else 0 :]
             query = self._prepared("queries", queries, index)
-            frames = np.zeros(
-                (bucket(query_room(len(query)), _SHORTEST), *query.shape[1:]), self.dtype
-            )
+            frames = np.zeros((_rows_for(len(query)), *query.shape[1:]), self.dtype)
             is_moved = self.origin is not None and rules.cost in EUCLIDEAN
             frames[: len(query)] = query - self.origin if is_moved else query
             sizes = np.array([len(query), radius], np.int32)
@@ -113,6 +117,14 @@ class References:
             other = self._prepared(self.name, self.series, member)
             pair = packed_pair(self.rules, query, other, radius)
             row[member] = 0 if np.array_equal(query, other) else pair_distance(*pair)
+
+
+def _has_one_core() -> bool:
+    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
+
+
+def _rows_for(length: int) -> int:
+    return bucket(query_room(length), _SHORTEST)
 
 
 def packed_pair(rules: Rules, query: np.ndarray, reference: np.ndarray, radius: int) -> tuple:
