@@ -77,19 +77,19 @@ def factor(
     outers = 2 * system.C[:, :, None] * system.C[:, None]
     outers = outers if seen.shape[1] > 1 else outers.sum(0, keepdims=True)
 
-    def step(cost: Array, frame: tuple[Array, Array]) -> tuple[Array, Factor]:
+    def step(cost: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
         h = jnp.sum(cost * system.B[:, None], 0)
-        pivot = frame[1] + jnp.sum(system.B * h)
-        gain = h / pivot
+        gain = h / (frame[1] + jnp.sum(system.B * h))
         half = _times(system.backward, cost - h[:, None] * gain)
         whole = _times(system.backward, jax.lax.optimization_barrier(half.T))
         whole = jax.lax.optimization_barrier(whole)
         # Rounding would otherwise let an antisymmetric part grow.
-        return (whole + whole.T) / 2 + jnp.sum(frame[0][:, None, None] * outers, 0), Factor(
-            pivot, gain
-        )
+        return (whole + whole.T) / 2 + jnp.sum(frame[0][:, None, None] * outers, 0), h
 
-    return jax.lax.scan(step, jnp.zeros_like(outers[0]), (seen, d), reverse=True)[1]
+    # With a second output, XLA breaks up the loop on several cores.
+    h = jax.lax.scan(step, jnp.zeros_like(outers[0]), (seen, d), reverse=True)[1]
+    pivots = d + h @ system.B
+    return Factor(pivots, h / pivots[:, None])
 
 
 def solve(

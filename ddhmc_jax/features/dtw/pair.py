@@ -119,7 +119,8 @@ def _sweep(front: Front, pair: Pair, keep: bool) -> tuple[Float[Array, " columns
     def run_phase(phase: Array, carry: tuple) -> tuple:
         start = phase * (strip + 1)
         first = _first_lane(front, pair, start)
-        frames = list(jax.lax.dynamic_slice_in_dim(reference, first, lanes, -1))
+        window = jax.lax.dynamic_slice_in_dim(reference, first, lanes, -1)
+        frames = list(jax.lax.optimization_barrier(window))
 
         def run_step(step: Array, carry: tuple) -> tuple:
             above, last_row, table = carry

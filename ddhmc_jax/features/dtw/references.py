@@ -1,6 +1,5 @@
 """Many references, sorted by length and packed once into tiles."""
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,8 +16,6 @@ from ddhmc_jax.progress import progress
 _LANES = 256
 _FEW_LANES = 32
 _SHORTEST = 256
-# On several cores, XLA makes one kernel of a loop only if it writes no larger array.
-_KERNEL_BYTES = 2**17
 _CANCELLATION = 1e-3
 
 Series = Sequence[np.ndarray] | np.ndarray
@@ -48,9 +45,6 @@ class References:
         lanes = (
             min(bucket(len(series) // 4, _FEW_LANES), _LANES) if first[0].size <= 3 else _FEW_LANES
         )
-        fitting = _KERNEL_BYTES // (_rows_for(self.lengths.max()) * self.dtype.itemsize)
-        if fitting >= _FEW_LANES and not _has_one_core():
-            lanes = min(lanes, 1 << (int(fitting).bit_length() - 1))
         self.tiles = [
             self._tile(self.order[start : start + lanes], lanes, first.shape[1:])
             for start in range(0, len(series), lanes)
@@ -117,10 +111,6 @@ class References:
             other = self._prepared(self.name, self.series, member)
             pair = packed_pair(self.rules, query, other, radius)
             row[member] = 0 if np.array_equal(query, other) else pair_distance(*pair)
-
-
-def _has_one_core() -> bool:
-    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
 
 
 def _rows_for(length: int) -> int:

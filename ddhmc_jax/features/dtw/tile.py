@@ -41,7 +41,7 @@ def tile_distances(
     lower, upper = band_limits(radius, rows, lengths)
     blank = jnp.full(len(starts), jnp.inf, tile.dtype)
 
-    def run_strip(strip: Array, edges: list[Array], spare: list[Array], best: Array) -> tuple:
+    def run_strip(strip: Array, edges: Array, spare: Array, best: Array) -> tuple:
         """Read the columns to the left from ``edges``, and write the last ones to ``spare``."""
         start = strip * width
         places = starts + jnp.minimum(start + jnp.arange(width)[:, None], lengths - 1)
@@ -55,7 +55,7 @@ def tile_distances(
         if rules.banded:
             first = jnp.maximum(start - upper.max(), 0)
             stop = jnp.minimum(start + width - lower.min(), stop)
-            earlier = [_take(edge, jnp.maximum(first - 1, 0)) for edge in edges] + [blank] * width
+            earlier = [*_take(edges, jnp.maximum(first - 1, 0))] + [blank] * width
             above = [jnp.where(first > 0, *pair) for pair in zip(earlier, above, strict=True)]
 
         def run_rows(first: Array, stop: Array, costs_at: Callable, carry: tuple) -> tuple:
@@ -65,9 +65,13 @@ def tile_distances(
                     offsets = [start + k - row_at for k in range(width)]
                     inside = [(lower <= offset) & (offset <= upper) for offset in offsets]
                     costs = [jnp.where(*pair, jnp.inf) for pair in zip(inside, costs, strict=True)]
-                row = rules.next_row(carry[0], [_take(edge, row_at) for edge in edges], costs)
-                written = zip(carry[1], row[width:], strict=True)
-                return row, [_put(edge, values, row_at) for edge, values in written]
+                # On several cores, XLA breaks up a loop in which two independent steps touch
+                # large arrays. So there is one read, and the write waits for it.
+                left = jax.lax.optimization_barrier(_take(edges, row_at))
+                row = rules.next_row(carry[0], list(left), costs)
+                right = jnp.stack(row[width:])
+                right = jnp.where(jnp.isnan(left), left, right) if rules.asymmetric else right
+                return row, _put(carry[1], right, row_at)
 
             return jax.lax.fori_loop(first, stop, run_row, carry)
 
@@ -105,7 +109,7 @@ def tile_distances(
         even, best = run_strip(2 * pair + 1, odd, even, best)
         return even, odd, best
 
-    edges = [jnp.tile(blank, (len(query), 1))] * rules.reach
+    edges = jnp.tile(blank, (len(query), rules.reach, 1))
     count = -(-lengths.max() // (2 * width))
     return rules.distance(jax.lax.fori_loop(0, count, run_two, (edges, edges, blank))[2])
 
