@@ -91,6 +91,14 @@ def test_silhouette_features(precision):
         assert dd.gai_distance(found(masks[..., ::-1], mirror=False), expected) > 0.1
 
 
+@pytest.mark.parametrize("shape", [(1, 3, 5), (4, 9, 7), (3, 16, 32), (3, 20, 45)])
+def test_pixels_at_a_frames_edges_stay_in_their_rows(shape):
+    masks = np.random.default_rng(0).random(shape) < 0.6
+    masks[:, 0, 0] = masks[:, -1, -1] = True
+    for landmarks in (dd.landmarks, jax.jit(dd.landmarks)):
+        np.testing.assert_allclose(landmarks(masks), plain.plain_outline(masks)[0], atol=1e-3)
+
+
 def test_gait_cycle():
     for period in (14.0, 20.0, 27.0):
         assert dd.gait_cycle(walker(50, period)) == pytest.approx(period, abs=0.7)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from ddhmc_jax.arrays import (
     AnyArray,
+    aligned,
     as_count,
     as_numbers,
     bucket,
@@ -107,17 +108,31 @@ def as_outline(source: Any) -> Outline:
 def outline_of(masks: Any, num_landmarks: int = NUM_LANDMARKS) -> Outline:
     masks = as_masks(masks)
     count, height, width = masks.shape
-    shape = height + -height % _ROWS, -(-width // 32) * 4
+    shape = -(-width // 32), height + -height % _ROWS
     if is_traced(masks):
-        octets = jnp.packbits(masks, axis=-1, bitorder="little")
-        octets = jnp.zeros((count, *shape), np.uint8).at[:, :height, : octets.shape[2]].set(octets)
-    else:
-        packed = np.packbits(np.ascontiguousarray(masks), axis=-1, bitorder="little")
-        octets = np.zeros((bucket(count, _FEWEST_FRAMES), *shape), np.uint8)
-        octets[:count, :height, : packed.shape[2]] = packed
-    return _measure(
-        octets.view(np.uint32).swapaxes(1, 2).copy(), count, num_landmarks, real_dtype()
-    )
+        rows = _words_of(jnp.pad(masks, ((0, 0), (0, shape[1] - height), (0, -width % 32))))
+        return _measure(rows.swapaxes(1, 2), count, num_landmarks, real_dtype())
+    words = aligned((bucket(count, _FEWEST_FRAMES), *shape), np.dtype(np.uint32))
+    words[:count, :, :height] = _packed_rows(masks).swapaxes(1, 2)
+    words[:count, :, height:] = words[count:] = 0
+    return _measure(words, count, num_landmarks, real_dtype())
+
+
+def _packed_rows(masks: Bool[np.ndarray, "frames rows width"]) -> np.ndarray:
+    """Whole words pack twice as fast, so each row runs on into the next, and is cut afterwards."""
+    width, spare = masks.shape[2], -masks.shape[2] % 32
+    rows = np.ascontiguousarray(masks).reshape(-1, width)
+    inner = max(len(rows) + -spare // width, 0)
+    last = np.zeros((len(rows) - inner, width + spare), bool)
+    last[:, :width] = rows[inner:]
+    overlapping = np.ndarray((inner, width + spare), bool, rows, strides=(width, 1))
+    words = np.concatenate([_words_of(overlapping), _words_of(last)])
+    words[:, -1] &= _ALL_BITS >> spare
+    return words.reshape(*masks.shape[:2], -1)
+
+
+def _words_of(pixels: Bool[AnyArray, "*rows width"]) -> UInt32[AnyArray, "*rows words"]:
+    return namespace(pixels).packbits(pixels, axis=-1, bitorder="little").view(np.uint32)
 
 
 @on_cpu

@@ -192,8 +192,12 @@ def _gei(outline: Outline, frames: Array, mirror: Array, size: int) -> Array:
             jnp.int32
         )
         inside = (columns >= 0) & (columns < 32 * len(words))
-        chosen = words.take(rows, 1, mode="clip").take(columns >> 5, 0, mode="clip")
-        return total + ((chosen >> (columns & 31).astype(jnp.uint32)[:, None]) & inside[:, None])
+        chosen = jax.lax.optimization_barrier(words.take(rows, 1, mode="clip"))
+        chosen = chosen.take(columns >> 5, 0, mode="clip")
+        chosen, shifts, inside = jax.lax.optimization_barrier(
+            (chosen, (columns & 31).astype(jnp.uint32), inside.astype(jnp.uint32))
+        )
+        return total + ((chosen >> shifts[:, None]) & inside[:, None])
 
     total = jax.lax.fori_loop(0, frames, add, jnp.zeros((size, size), jnp.uint32))
     image = _mean(total.T.astype(grid.dtype), outline, frames)
