@@ -25,6 +25,7 @@ class Bank:
     ) -> None:
         self.pathway, self.features, self.spread = pathway, list(features), spread
         self._shares: dict[int, Bank] = {}
+        self._halved: Bank | None = None
         self.warps = isinstance(pathway.distance, str)
         self._packed: dict[np.dtype, Any] = {}
         for index, feature in enumerate(features):
@@ -48,6 +49,12 @@ class Bank:
 
     def taking(self, members: Int[np.ndarray, " members"]) -> "Bank":
         return Bank(self.pathway, [self.features[index] for index in members])
+
+    def rough_distances(self, query: np.ndarray) -> Float[np.ndarray, " clips"]:
+        """Series are warped at half their frame rate, for a quarter of the work."""
+        if self._halved is None:
+            self._halved = Bank(self.pathway, [one[::2] for one in self.features], self.spread)
+        return self._halved.distances([query[::2]])[0]
 
     def distances(self, queries: Sequence[np.ndarray]) -> Float[np.ndarray, "queries clips"]:
         if self.spread and 1 < jax.device_count() <= len(self.features):
@@ -88,7 +95,7 @@ class Bank:
             return [jax.device_put(padded(chunk, _CHUNK)) for chunk in chunks]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_packed": {}, "_shares": {}}
+        return self.__dict__ | {"_packed": {}, "_shares": {}, "_halved": None}
 
 
 def feature_of(pathway: Pathway, name: str, clip: Clip) -> np.ndarray:

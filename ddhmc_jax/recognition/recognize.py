@@ -170,12 +170,13 @@ def _two_level(query: Clip, gallery: Gallery, method: str, count: int, seed: int
     """The pathways without warping make the shortlist, or if none is trusted, the cheapest."""
     banks, weights = gallery.banks, gallery.calibration.weights
     trusted = np.flatnonzero(weights).tolist() or [0]
-    cheap = [at for at in trusted if not banks[at].warps] or [
-        min(trusted, key=lambda at: banks[at].cost())
-    ]
     features = gallery.features_of([query])
-    first = {at: banks[at].distances(features[at])[0] for at in cheap}
-    order = np.argsort(sum(weights[at] * found for at, found in first.items()))
+    first = {at: banks[at].distances(features[at])[0] for at in trusted if not banks[at].warps}
+    if first:
+        order = np.argsort(sum(weights[at] * found for at, found in first.items()))
+    else:
+        cheapest = min(trusted, key=lambda at: banks[at].cost())
+        order = np.argsort(banks[cheapest].rough_distances(features[cheapest][0]))
     members = order[:count]
     distances = [
         first[at][members] if at in first else bank.taking(members).distances(features[at])[0]

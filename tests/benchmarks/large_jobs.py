@@ -177,18 +177,20 @@ def refusals():
         print_row(name, *in_fresh_process(refusal, name))
 
 
-def fifty_runs(kernel):
+def fifty_runs(kernel, bar):
     sizes = []
     for run in range(1, 51):
-        timed_run(kernel(regression(50 + run, 3)), run, 50, 50, 1)
+        timed_run(kernel(regression(50 + run, 3)), run, 50, 50, 1, bar=bar)
         sizes += [megabytes("VmRSS")] * (run % 10 == 0)
     return sizes
 
 
 def repeats():
-    print_header("MB after runs on new shapes", 10, 20, 30, 40, 50)
-    for kernel in (dd.DDHMC, NUTS):
-        print_row(kernel.__name__, *in_fresh_process(fifty_runs, kernel))
+    print_header("MB after runs on new shapes", "Progress bar", 10, 20, 30, 40, 50)
+    for bar in (True, False):
+        for kernel in (dd.DDHMC, NUTS):
+            sizes = in_fresh_process(fifty_runs, kernel, bar)
+            print_row(kernel.__name__, "on" if bar else "off", *sizes)
 
 
 if __name__ == "__main__":
