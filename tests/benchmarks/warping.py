@@ -74,6 +74,7 @@ WORKLOADS = {
     "band": lambda: euclidean(np.array(walks(1000, (150, 151))), 15),
     "list": lambda: euclidean(walks(1000, (100, 200))),
     "all_pairs": lambda: euclidean(np.array(walks(400, (100, 101))), all_pairs=True),
+    "long_series": lambda: euclidean(np.array(walks(101, (2000, 2001)))),
     "long_pair": lambda: euclidean(walks(2, (5000, 5001))),
     "long_band": lambda: euclidean(walks(2, (5000, 5001)), 500),
     "short_pair": lambda: euclidean(walks(2, (100, 101))),
