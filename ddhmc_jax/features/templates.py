@@ -192,6 +192,7 @@ def _gei(outline: Outline, frames: Array, mirror: Array, size: int) -> Array:
             jnp.int32
         )
         inside = (columns >= 0) & (columns < 32 * len(words))
+        # Without the barriers, XLA fuses the gathers into the sum, which is slower.
         chosen = jax.lax.optimization_barrier(words.take(rows, 1, mode="clip"))
         chosen = chosen.take(columns >> 5, 0, mode="clip")
         chosen, shifts, inside = jax.lax.optimization_barrier(

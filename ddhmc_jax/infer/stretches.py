@@ -11,6 +11,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from numpyro.infer import MCMC
 from numpyro.util import is_prng_key
 
+from ddhmc_jax.arrays import real_dtype
 from ddhmc_jax.infer.checks import checked_latents
 from ddhmc_jax.infer.launch import Launch
 from ddhmc_jax.infer.model import BoundModel, Values
@@ -58,7 +59,7 @@ class Stretches:
             "num_chains": mcmc.num_chains,
             "thinning": mcmc.thinning,
             **self.kernel.settings,
-            "precision": jnp.result_type(float).name,
+            "precision": real_dtype().name,
         }
         self.versions = jax.__version__, numpyro.__version__, jax.default_backend()
         self.code = Program(

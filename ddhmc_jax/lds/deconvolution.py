@@ -21,7 +21,7 @@ from ddhmc_jax.arrays import (
 )
 from ddhmc_jax.lds.interior import minimise
 from ddhmc_jax.lds.riccati import banded
-from ddhmc_jax.lds.series import as_series, default_penalty, noise_level
+from ddhmc_jax.lds.series import as_series, default_penalty
 from ddhmc_jax.lds.system import LDS
 
 REWEIGHTING_FLOOR = 0.005
@@ -104,7 +104,9 @@ def deconvolve(
     with jax.enable_x64():
         y, system = jax.tree.map(lambda array: xp.asarray(array, float), (y, system))
         free = 0.0 if x0 is None else system.simulate(np.zeros(len(y)), x0)
-        cost = weights * (_penalty_for(y - free, system, rounds) if penalty is None else penalty)
+        if penalty is None:
+            penalty = default_penalty(y - free, 0.0 if rounds else system.impulse_response(len(y)))
+        cost = weights * penalty
         result = solved(y - free, system, xp.broadcast_to(cost, len(y)), tolerance)
         for _ in range(rounds):
             result = solved(y - free, system, cost / (abs(result.u) + REWEIGHTING_FLOOR), tolerance)
@@ -121,15 +123,6 @@ def deconvolve(
             stacklevel=2,
         )
     return result
-
-
-def _penalty_for(y: AnyArray, system: LDS, reweightings: int) -> Any:
-    """Without reweighting, a spike's price must beat all that noise gains by the response."""
-    if reweightings:
-        return default_penalty(y)
-    xp, response = namespace(y, system, jnp.zeros(())), system.impulse_response(len(y))
-    threshold = 2 * noise_level(y) * xp.sqrt(2 * np.log(len(y)) * xp.sum(response**2))
-    return xp.maximum(default_penalty(y), threshold)
 
 
 def check_system(system: LDS, y: Float[AnyArray, "frames channels"]) -> None:

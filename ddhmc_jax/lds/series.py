@@ -28,22 +28,24 @@ def as_series(name: str, y: Any) -> Float[AnyArray, "frames channels"]:
     return y.reshape(len(y), -1)
 
 
-def default_penalty(y: Float[AnyArray, "frames channels"]) -> Any:
+def default_penalty(y: Float[AnyArray, "frames channels"], response: AnyArray = 0.0) -> Any:
     """A spike must pay for itself over the time in which the series changes, and outdo the noise.
 
     The first is the variance times the frames that the series takes to move by its own size, so it
-    follows both the unit and the frame rate.
+    follows both the unit and the frame rate. Without reweighting, pass the impulse ``response``:
+    the price must then also beat all that noise gains by it.
     """
-    xp = namespace(y)
+    xp, noise = namespace(y, response), noise_level(y)
 
     def mean(values: AnyArray, axis: int | None = None) -> Any:
         return xp.nansum(values, axis) / xp.maximum((~xp.isnan(values)).sum(axis), 1)
 
     size, speed = mean((y - mean(y, 0)) ** 2), mean((y[1:] - y[:-1]) ** 2)
     frames = xp.minimum(xp.sqrt(size / xp.where(speed > 0, speed, size + (size == 0))), len(y))
-    against_noise = _NOISE_PRICE * np.log(len(y)) * noise_level(y) ** 2
+    against_noise = _NOISE_PRICE * np.log(len(y)) * noise**2
     moves = size > 1e-24 * mean(y**2)
-    return xp.where(moves, xp.maximum(_PENALTY * size * frames, against_noise), 1.0)
+    penalty = xp.where(moves, xp.maximum(_PENALTY * size * frames, against_noise), 1.0)
+    return xp.maximum(penalty, 2 * noise * xp.sqrt(2 * np.log(len(y)) * xp.sum(response**2)))
 
 
 def noise_level(y: Float[AnyArray, "frames channels"]) -> Any:

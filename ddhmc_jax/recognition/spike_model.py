@@ -62,8 +62,10 @@ def spike_model(
         raise ValueError(f"`y` must have from 3 to {MAX_FRAMES:,} frames, not {len(y):,}.")
     y = y - system.simulate(np.zeros(len(y)), x0)
     response = np.vstack([np.zeros(y.shape[1]), system.impulse_response(len(y))])
-    level = float(noise_level(y)) if noise is None else as_positive("noise", noise)
-    level = max(level, 1e-3 * np.nanmax(np.abs(y)) * (noise is None)) or 1.0
+    if noise is None:
+        level = max(float(noise_level(y)), 1e-3 * np.nanmax(np.abs(y))) or 1.0
+    else:
+        level = as_positive("noise", noise)
     price = level**2 * np.log(len(y))
     trains = [
         _spikes(deconvolve(y, system, k * price, reweightings=3, tolerance=1e-4).u)

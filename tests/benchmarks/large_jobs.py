@@ -122,9 +122,14 @@ def candidates(size):
     return sampling(model)
 
 
+def gestures(count):
+    clips = [gesture(["nod", "wave", "kick"][seed % 3], seed) for seed in range(count)]
+    return clips, np.arange(count) % 3
+
+
 def gallery(size):
-    clips = [gesture(["nod", "wave", "kick"][seed % 3], seed) for seed in range(size)]
-    return lambda: dd.recognize(clips[0], dd.Gallery(clips, np.arange(size) % 3))
+    clips, labels = gestures(size)
+    return lambda: dd.recognize(clips[0], dd.Gallery(clips, labels))
 
 
 def on_series(function):

@@ -23,7 +23,7 @@ from numpyro.infer import MCMC, NUTS, DiscreteHMCGibbs
 
 import ddhmc_jax as dd
 from tests.benchmarks.harness import best_time, in_fresh_process, megabytes, print_header, print_row
-from tests.benchmarks.large_jobs import regression
+from tests.benchmarks.large_jobs import gestures, regression
 from tests.problems import motion_files, spikes
 from tests.problems import plain_features as plain
 from tests.problems.galleries import gesture
@@ -99,11 +99,6 @@ def quietly(function):
             function()
 
     return call
-
-
-def gestures(count):
-    clips = [gesture(["nod", "wave", "kick"][seed % 3], seed) for seed in range(count)]
-    return clips, np.arange(count) % 3
 
 
 def clip_kernel(kernel, count):

@@ -119,6 +119,7 @@ def _sweep(front: Front, pair: Pair, keep: bool) -> tuple[Float[Array, " columns
     def run_phase(phase: Array, carry: tuple) -> tuple:
         start = phase * (strip + 1)
         first = _first_lane(front, pair, start)
+        # One read of the whole reference, so that the loop stays one kernel on several cores.
         window = jax.lax.dynamic_slice_in_dim(reference, first, lanes, -1)
         frames = list(jax.lax.optimization_barrier(window))
 

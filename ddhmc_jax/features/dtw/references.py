@@ -61,7 +61,8 @@ class References:
         for index, row in enumerate(progress(result, "queries", progress_bar)):
             tiles = self.tiles[rank[index] // len(self.tiles[0].starts) if mirrored else 0 :]
             query = self._prepared("queries", queries, index)
-            frames = np.zeros((_rows_for(len(query)), *query.shape[1:]), self.dtype)
+            room = bucket(query_room(len(query)), _SHORTEST)
+            frames = np.zeros((room, *query.shape[1:]), self.dtype)
             is_moved = self.origin is not None and rules.cost in EUCLIDEAN
             frames[: len(query)] = query - self.origin if is_moved else query
             sizes = np.array([len(query), radius], np.int32)
@@ -111,10 +112,6 @@ class References:
             other = self._prepared(self.name, self.series, member)
             pair = packed_pair(self.rules, query, other, radius)
             row[member] = 0 if np.array_equal(query, other) else pair_distance(*pair)
-
-
-def _rows_for(length: int) -> int:
-    return bucket(query_room(length), _SHORTEST)
 
 
 def packed_pair(rules: Rules, query: np.ndarray, reference: np.ndarray, radius: int) -> tuple:
