@@ -1,6 +1,5 @@
 """The one stored format: a JSON description and its arrays, in an ``.npz`` container."""
 
-import dataclasses
 import json
 import math
 import os
@@ -13,37 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.tracks import Tracks
-from ddhmc_jax.infer.launch import Launch
+from ddhmc_jax.io.schema import from_record, to_record
 from ddhmc_jax.io.sources import decoding, naming
-from ddhmc_jax.lds.identification import SparseFit
-from ddhmc_jax.lds.system import LDS
-from ddhmc_jax.mcmc.algorithm import DDHMCState
-from ddhmc_jax.mcmc.chart import Chart
-from ddhmc_jax.mcmc.laws import CountLaw, Group, Screen, TableLaw
-from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
-from ddhmc_jax.recognition.body import BodyFit, SharedSystems
-from ddhmc_jax.recognition.calibration import Calibration
 
 FORMAT, VERSION = "ddhmc_jax", 1
 MAX_BYTES = 2**35
-
-# These classes' names and fields are part of the format. Loading builds nothing else.
-_TABLE = (
-    Proposal,
-    Chart,
-    Tuning,
-    TableLaw,
-    CountLaw,
-    Group,
-    Screen,
-    SearchRecord,
-    Launch,
-    DDHMCState,
-)
-_MOTION = Clip, Tracks, Calibration, LDS, SparseFit, BodyFit, SharedSystems
-_RECORDS: dict[str, Any] = {record.__name__: record for record in _TABLE + _MOTION}
 
 
 def write_archive(path: Path, kind: str, content: Any) -> None:
@@ -103,11 +76,8 @@ class _Packer:
 
     def pack(self, value: Any) -> Any:
         kind = type(value).__name__
-        if _RECORDS.get(kind) is type(value):
-            return {
-                "type": kind,
-                "items": {n: self.pack(getattr(value, n)) for n in _fields(value)},
-            }
+        if record := to_record(value):
+            return {"type": record[0], "items": {n: self.pack(v) for n, v in record[1].items()}}
         if isinstance(value, Mapping):
             return {"type": "dict", "items": {name: self.pack(v) for name, v in value.items()}}
         if isinstance(value, list | tuple):
@@ -133,12 +103,6 @@ class _Packer:
         return {"type": "array", "dtype": name, "start": start, "shape": array.shape}
 
 
-def _fields(record: Any) -> Any:
-    if dataclasses.is_dataclass(record):
-        return [field.name for field in dataclasses.fields(record)]
-    return "ABC" if isinstance(record, LDS) else record._fields
-
-
 def _unpacked(node: Any, arrays: dict[str, np.ndarray]) -> Any:
     if not isinstance(node, dict):
         return tuple(_unpacked(item, arrays) for item in node) if isinstance(node, list) else node
@@ -148,4 +112,4 @@ def _unpacked(node: Any, arrays: dict[str, np.ndarray]) -> Any:
     if node["type"] == "list":
         return list(_unpacked(node["items"], arrays))
     items = {name: _unpacked(item, arrays) for name, item in node["items"].items()}
-    return items if node["type"] == "dict" else _RECORDS[node["type"]](**items)
+    return items if node["type"] == "dict" else from_record(node["type"], items)

@@ -1,0 +1,70 @@
+"""The records that files may hold. Loading builds nothing else.
+
+The names on the left of each entry are the format and never change. Classes and their
+attributes may be renamed freely, on the right.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.features.tracks import Tracks
+from ddhmc_jax.infer.launch import Launch
+from ddhmc_jax.lds.identification import SparseFit
+from ddhmc_jax.lds.system import LDS
+from ddhmc_jax.mcmc.algorithm import DDHMCState
+from ddhmc_jax.mcmc.chart import Chart
+from ddhmc_jax.mcmc.laws import CountLaw, Group, Screen, TableLaw
+from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
+from ddhmc_jax.recognition.body import BodyFit, SharedSystems
+from ddhmc_jax.recognition.calibration import Calibration
+
+
+class Record(NamedTuple):
+    """``fields`` maps each stored name to the attribute, and keyword of ``kind``, that holds it."""
+
+    kind: Callable[..., Any]
+    fields: dict[str, str]
+
+
+def _record(kind: Callable[..., Any], fields: str) -> Record:
+    """A field is written ``stored`` or, where the attribute differs, ``stored=attribute``."""
+    pairs = (field.split("=") for field in fields.split())
+    return Record(kind, {pair[0]: pair[-1] for pair in pairs})
+
+
+RECORDS = {
+    "Proposal": _record(Proposal, "log_weights charts tuning anchors laws groups search"),
+    "Chart": _record(Chart, "center root inverse_root log_det"),
+    "Tuning": _record(Tuning, "step_size fade_time uses_nuts borrows"),
+    "TableLaw": _record(TableLaw, "log_probs"),
+    "CountLaw": _record(CountLaw, "center scale"),
+    "Group": _record(Group, "members low reach colours owners screen"),
+    "Screen": _record(Screen, "applies log_scores"),
+    "SearchRecord": _record(SearchRecord, "hits by_luck num_starts unseen_mass"),
+    "Launch": _record(Launch, "fingerprint proposal points"),
+    "DDHMCState": _record(DDHMCState, "position logdensity logdensity_grad"),
+    "Clip": _record(
+        Clip, "fps given_tracks up unit angles angle_names limbs bones masks frames name"
+    ),
+    "Tracks": _record(Tracks, "positions missing points owners unseen start"),
+    "Calibration": _record(Calibration, "trust spread furthest_match"),
+    "LDS": _record(LDS, "A B C"),
+    "SparseFit": _record(SparseFit, "system u x0 offset reconstruction error penalty"),
+    "BodyFit": _record(BodyFit, "parts"),
+    "SharedSystems": _record(SharedSystems, "systems penalty fps rate"),
+}
+_NAMES = {record.kind: name for name, record in RECORDS.items()}
+
+
+def to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """The stored name and items of a value, or None if it is no record."""
+    if (name := _NAMES.get(type(value))) is None:
+        return None
+    return name, {key: getattr(value, field) for key, field in RECORDS[name].fields.items()}
+
+
+def from_record(name: str, items: dict[str, Any]) -> Any:
+    """A field that an earlier version lacks takes its default."""
+    kind, fields = RECORDS[name]
+    return kind(**{fields[key]: item for key, item in items.items()})
