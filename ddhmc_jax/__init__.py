@@ -1,14 +1,15 @@
 """Data-driven Hamiltonian Monte Carlo for NumPyro and BlackJAX."""
 
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax._jax.devices import spread
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.outline import landmarks
+from ddhmc_jax.clips.tracks import MissingDataWarning
 from ddhmc_jax.features.cycles import gait_cycle
 from ddhmc_jax.features.dtw.distance import Alignment, dtw, dtw_matrix, dtw_path
 from ddhmc_jax.features.energy import Energies, action, energies, hes, normalize, springs
 from ddhmc_jax.features.hog import hog
-from ddhmc_jax.features.outline import landmarks
 from ddhmc_jax.features.shape import shape_distance
 from ddhmc_jax.features.templates import gai, gai_distance, gei, mei, mhi
-from ddhmc_jax.features.tracks import MissingDataWarning
 from ddhmc_jax.infer.evidence import log_evidence
 from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.summary import ModeSummary, mode_summary
@@ -19,13 +20,10 @@ from ddhmc_jax.io.store import load, save
 from ddhmc_jax.lds.deconvolution import Deconvolution, deconvolve
 from ddhmc_jax.lds.identification import SparseFit, fit_sparse_lds
 from ddhmc_jax.lds.system import LDS
-from ddhmc_jax.mcmc.algorithm import DDHMCState, ddhmc, ddhmc_adaptation
-from ddhmc_jax.mcmc.bridge import Evidence
-from ddhmc_jax.mcmc.devices import spread
-from ddhmc_jax.mcmc.guide import guided
+from ddhmc_jax.mcmc.ddhmc import DDHMCState, ddhmc, ddhmc_adaptation
+from ddhmc_jax.mcmc.informed import guided
 from ddhmc_jax.mcmc.presets import ddhmc_motion, ddhmc_shape
 from ddhmc_jax.mcmc.proposal import Proposal
-from ddhmc_jax.mcmc.search.find import find_proposal
 from ddhmc_jax.mcmc.transition import DDHMCInfo
 from ddhmc_jax.plots.chains import plot_modes
 from ddhmc_jax.plots.motion import plot_alignment, plot_hes, plot_phase, plot_poses, plot_templates
@@ -41,6 +39,8 @@ from ddhmc_jax.recognition.pathways import Pathway
 from ddhmc_jax.recognition.recognize import Recognition, recognize
 from ddhmc_jax.recognition.segmentation import Segmentation, segment
 from ddhmc_jax.recognition.spike_model import SpikeModel, spike_model
+from ddhmc_jax.sampling.bridge import Evidence
+from ddhmc_jax.search.find import find_proposal
 
 __all__ = [
     "DDHMC",

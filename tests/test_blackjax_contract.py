@@ -113,7 +113,9 @@ def test_densities_that_differ_only_in_a_callback_share_no_program():
             shape = jax.ShapeDtypeStruct((), x.dtype)
             return norm.logpdf(x, jax.pure_callback(lambda: np.float32(center), shape))
 
-        return dd.find_proposal(jax.random.key(0), logdensity, 0.0, num_starts=8).charts.center[1]
+        return dd.find_proposal(jax.random.key(0), logdensity, 0.0, num_starts=8).transports.center[
+            1
+        ]
 
     np.testing.assert_allclose([about(1.0), about(5.0)], [[1], [5]], atol=0.01)
 
@@ -123,6 +125,6 @@ def test_large_data_sets_of_one_shape_are_told_apart(wrap):
     def about(center):
         y = np.full(5000, center, np.float32)
         target = wrap(lambda x: norm.logpdf(y, x, 30.0).sum())
-        return dd.find_proposal(jax.random.key(0), target, 0.0, num_starts=8).charts.center[1]
+        return dd.find_proposal(jax.random.key(0), target, 0.0, num_starts=8).transports.center[1]
 
     np.testing.assert_allclose([about(1.0), about(5.0)], [[1], [5]], atol=0.05)

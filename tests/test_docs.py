@@ -22,12 +22,8 @@ PAGES = [
     for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if BLOCK.search(p.read_text("utf-8"))
 ]
-BELOW = {
-    "plots": {"io", "recognition", "infer", "mcmc", "features", "lds"},
-    "io": {"recognition", "infer", "mcmc", "features", "lds"},
-    "recognition": {"infer", "mcmc", "features", "lds"},
-    "infer": {"mcmc"},
-}
+# Each folder may import those after it, and the private modules.
+LAYERS = "plots io recognition infer sampling search adaptation mcmc features lds clips".split()
 
 
 @pytest.fixture
@@ -104,7 +100,8 @@ def test_radial_velocity(run_example, tmp_path):
 def test_imports_point_down_the_layout():
     for path in ROOT.glob("ddhmc_jax/*/**/*.py"):
         folder = path.relative_to(ROOT).parts[1]
-        allowed = {folder, "arrays", "progress", *BELOW.get(folder, ())}
+        allowed = {"_jax", "_checks", "_padding", "_progress"}
+        allowed |= set(LAYERS[LAYERS.index(folder) :] if folder in LAYERS else ())
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         for module in (node.module for node in nodes if isinstance(node, ast.ImportFrom)):
             package, _, rest = module.partition(".")

@@ -8,7 +8,7 @@ from numpyro import distributions as dist
 from scipy import stats
 
 import ddhmc_jax as dd
-from ddhmc_jax.mcmc.bridge import bridge
+from ddhmc_jax.sampling.bridge import bridge
 from tests.helpers import TOLERANCE, make_mcmc, sample
 from tests.problems.known_evidence import EVIDENCES
 

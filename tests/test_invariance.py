@@ -9,12 +9,12 @@ import pytest
 from jax.scipy.stats import norm
 from scipy import special, stats
 
-from ddhmc_jax.mcmc import dynamics, guide, transition
-from ddhmc_jax.mcmc.chart import Chart
-from ddhmc_jax.mcmc.control import choose, pick, take_row
-from ddhmc_jax.mcmc.laws import Group, TableLaw, score
-from ddhmc_jax.mcmc.layout import Layout
-from ddhmc_jax.mcmc.proposal import Proposal, Tuning, log_students, standing
+from ddhmc_jax._jax.control import choose, pick, take_row
+from ddhmc_jax.mcmc import informed, integrators, transition
+from ddhmc_jax.mcmc.density import Layout
+from ddhmc_jax.mcmc.discrete import Categorical, Group, score
+from ddhmc_jax.mcmc.proposal import Proposal, Tuning, log_students, responsibility
+from ddhmc_jax.mcmc.transports import Affine
 
 CHAINS, STEPS, LEVEL = 12_000, 60, 1e-4
 WEIGHTS = np.array([0.1, 0.2, 0.3, 0.4])
@@ -26,28 +26,28 @@ EDGES = np.array([-np.inf, -1.0, 0.3, 1.3, np.inf])
 def poor_table(discrete, screened=False):
     """Wrong places, shapes and weights; coarse steps; both kinds of local move; one empty row."""
     centers = np.array([[0.0, 0.0], [-1.0, 1.0], [1.5, 0.0], [0.0, -1.5], [0.0, 0.0]])
-    roots = np.array(
+    scales = np.array(
         [[3, 0, 0, 3], [1, 0.5, 0, 0.5], [0.5, 0, -0.6, 1.4], [1, 0, 0, 0.6], [1, 0, 0, 1]]
     )
-    roots = roots.reshape(5, 2, 2)
+    scales = scales.reshape(5, 2, 2)
     tuning = Tuning(
         step_size=np.array([0.4, 0.6, 0.12, 0.7, 1.0]),
-        fade_time=np.array([0.0, 0.7, 0.9, 1.5, 0.0]),
+        switch_time=np.array([0.0, 0.7, 0.9, 1.5, 0.0]),
         uses_nuts=np.array([True, False, False, True, True]),
         borrows=np.array([True, False, False, False, False]),
     )
     shares = np.array([[1, 1, 1, 1], [6, 1, 2, 1], [1, 5, 1e-3, 3], [1, 1, 7, 1], [1, 1, 1, 1]])
-    law = TableLaw(np.log(shares / shares.sum(1, keepdims=True))[:, None])
+    distribution = Categorical(np.log(shares / shares.sum(1, keepdims=True))[:, None])
     group = Group(np.zeros(1, int), np.zeros(1, int), np.full(1, 4.0), None, None)
     table = Proposal(
         np.append(np.log([0.1, 0.4, 0.3, 0.2]), -np.inf),
-        Chart(centers, roots, np.linalg.inv(roots), np.linalg.slogdet(roots)[1]),
+        Affine(centers, scales, np.linalg.inv(scales), np.linalg.slogdet(scales)[1]),
         tuning,
         np.zeros((5, int(discrete)), int),
-        *(((law,), (group,)) if discrete else ()),
+        *(((distribution,), (group,)) if discrete else ()),
     )
     if screened:
-        table = guide.guided(table, np.log([5, 1, 1, 3]), np.array([3.0, -2.0, 1.0, 0.0]))
+        table = informed.guided(table, np.log([5, 1, 1, 3]), np.array([3.0, -2.0, 1.0, 0.0]))
     return jax.tree.map(jnp.asarray, table)
 
 
@@ -106,10 +106,12 @@ def test_the_screened_transition_is_invariant(monkeypatch):
 
 
 def step_three_divides_by_the_unclipped_ratio(monkeypatch):
-    def wrong(target, charts, path, start, momentum):
-        move = dynamics.split_move(target, charts, path, start, momentum)
-        excess = guide.screen_excess(table, move.point.d) - guide.screen_excess(table, start.d)
-        clipped = guide.screen_log_ratio(table, start.d, move.point.d)
+    def wrong(target, transports, path, start, momentum):
+        move = integrators.split_move(target, transports, path, start, momentum)
+        excess = informed.screen_excess(table, move.point.d) - informed.screen_excess(
+            table, start.d
+        )
+        clipped = informed.screen_log_ratio(table, start.d, move.point.d)
         return move._replace(log_ratio=move.log_ratio + clipped - excess)
 
     table = poor_table(True, screened=True)
@@ -120,7 +122,7 @@ def step_three_divides_by_the_unclipped_ratio(monkeypatch):
 def q_differs_at_the_two_ends(monkeypatch):
     def wrong(table, d, goal_d):
         one_row = table._replace(log_weights=jnp.log(jnp.eye(5)[2]))
-        change = guide.screen_excess(table, goal_d) - guide.screen_excess(one_row, d)
+        change = informed.screen_excess(table, goal_d) - informed.screen_excess(one_row, d)
         return jnp.clip(change, -np.log(5), np.log(5))
 
     monkeypatch.setattr(transition, "screen_log_ratio", wrong)
@@ -129,33 +131,36 @@ def q_differs_at_the_two_ends(monkeypatch):
 
 def unnormalised_r(monkeypatch):
     def wrong(proposal, x, d):
-        terms = proposal.log_weights + score(proposal.groups, proposal.laws, d)[0]
-        right, total = standing(proposal, x, d), jax.nn.logsumexp(terms + log_students(proposal, x))
+        terms = proposal.log_weights + score(proposal.groups, proposal.distributions, d)[0]
+        right, total = (
+            responsibility(proposal, x, d),
+            jax.nn.logsumexp(terms + log_students(proposal, x)),
+        )
         return right._replace(score=right.score + total)
 
-    monkeypatch.setattr(transition, "standing", wrong)
+    monkeypatch.setattr(transition, "responsibility", wrong)
 
 
 def no_change_of_volume(monkeypatch):
     def wrong(proposal, x, d):
-        right = standing(proposal, x, d)
-        return right._replace(score=right.score - proposal.charts.log_det)
+        right = responsibility(proposal, x, d)
+        return right._replace(score=right.score - proposal.transports.log_det)
 
-    monkeypatch.setattr(transition, "standing", wrong)
+    monkeypatch.setattr(transition, "responsibility", wrong)
 
 
 def jumps_depend_on_the_state(monkeypatch):
-    def wrong(key, point, right=transition.draw_all):
+    def wrong(key, point, right=transition.draw_noise):
         draws = right(key, point)
         never = draws.thresholds.at[0].set(jnp.inf)
         return draws._replace(thresholds=jnp.where(point.x[0] > 0.5, never, draws.thresholds))
 
-    monkeypatch.setattr(transition, "draw_all", wrong)
+    monkeypatch.setattr(transition, "draw_noise", wrong)
 
 
 def _second_leg_copies(monkeypatch, field):
     def wrong(*args):
-        path = dynamics.jump_path(*args)
+        path = integrators.jump_path(*args)
         return path._replace(second=path.second._replace(**{field: getattr(path.first, field)}))
 
     monkeypatch.setattr(transition, "jump_path", wrong)
@@ -171,15 +176,15 @@ def jump_keeps_the_old_length(monkeypatch):
 
 def unnormalised_g(_):
     table = poor_table(discrete=True)
-    scaled = table.laws[0].log_probs + jnp.log(jnp.array([1, 3, 0.5, 1, 1]))[:, None, None]
-    return {"table": table._replace(laws=(TableLaw(scaled),))}
+    scaled = table.distributions[0].log_probs + jnp.log(jnp.array([1, 3, 0.5, 1, 1]))[:, None, None]
+    return {"table": table._replace(distributions=(Categorical(scaled),))}
 
 
 def second_half_keeps_d(monkeypatch):
-    def wrong(target, charts, path, start, momentum):
+    def wrong(target, transports, path, start, momentum):
         d = jnp.where(path.first.candidate == path.second.candidate, start.d, path.second.d)
         kept = path._replace(second=path.second._replace(d=d))
-        move = dynamics.split_move(target, charts, kept, start, momentum)
+        move = integrators.split_move(target, transports, kept, start, momentum)
         return move._replace(point=move.point._replace(d=path.second.d))
 
     monkeypatch.setattr(transition, "split_move", wrong)
@@ -187,15 +192,15 @@ def second_half_keeps_d(monkeypatch):
 
 def nuts_and_sweep_share_one_test(_):
     def wrong(key, point, target, table):
-        draws, before = transition.draw_all(key, point), standing(table, *point[:2])
+        draws, before = transition.draw_noise(key, point), responsibility(table, *point[:2])
         k = pick(before.log_responsibility, draws.choices[0])
         d = transition.sweep(target, table.groups, (4,), *point[:3], draws.for_sweep).d
-        chart, start = take_row(table.charts, k), target.point(point.x, d)
+        transport, start = take_row(table.transports, k), target.point(point.x, d)
         step = jnp.asarray(0.4, point.x.dtype)
         end = transition.nuts_move(
-            target, chart, step, start, draws.momenta[0], draws.for_nuts
+            target, transport, step, start, draws.momenta[0], draws.for_nuts
         ).point
-        change = standing(table, *end[:2]).log_responsibility - before.log_responsibility
+        change = responsibility(table, *end[:2]).log_responsibility - before.log_responsibility
         return choose(jnp.log(draws.thresholds[0]) < change[k], end, point), None
 
     return {"kernel": wrong, "steps": STEPS}

@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from ddhmc_jax.mcmc import sweep as sweeps
-from ddhmc_jax.mcmc.chart import diagonal_chart
-from ddhmc_jax.mcmc.control import open_uniforms
-from ddhmc_jax.mcmc.dynamics import Leg, Path, split_move
-from ddhmc_jax.mcmc.laws import CountLaw, Group
-from ddhmc_jax.mcmc.layout import Layout
-from ddhmc_jax.mcmc.matching import Moments, match_gaussian
+from ddhmc_jax._jax.control import open_uniforms
+from ddhmc_jax.adaptation.metric import Moments, fit_gaussian
+from ddhmc_jax.mcmc import gibbs as sweeps
+from ddhmc_jax.mcmc.density import Layout
+from ddhmc_jax.mcmc.discrete import DiscreteLogistic, Group
+from ddhmc_jax.mcmc.integrators import Half, Path, split_move
 from ddhmc_jax.mcmc.nuts import NUM_UNIFORMS, nuts_move
+from ddhmc_jax.mcmc.transports import diagonal
 from tests.test_invariance import logdensity, poor_table
 
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
@@ -29,13 +29,13 @@ def test_nuts_leaves_a_skewed_target_invariant(step_size):
     count, scales = 25_000, np.array([1.0, 4.0])
     x = np.log(np.random.default_rng(0).gamma(1.5, size=(count, 2))) * scales
     target = Layout(x[0]).flatten(lambda x: 1.5 * x / scales - jnp.exp(x / scales))
-    chart = diagonal_chart(jnp.zeros(2), jnp.ones(2))
+    transport = diagonal(jnp.zeros(2), jnp.ones(2))
 
     def chain(start):
         def step(point, key):
             momentum = jax.random.normal(jax.random.fold_in(key, 99), (2,))
             uniforms = open_uniforms(key, NUM_UNIFORMS, jnp.float32)
-            move = nuts_move(target, chart, jnp.float32(step_size), point, momentum, uniforms)
+            move = nuts_move(target, transport, jnp.float32(step_size), point, momentum, uniforms)
             return move.point, None
 
         point = target.point(start[1], jnp.zeros(0, jnp.int32))
@@ -49,18 +49,18 @@ def test_nuts_leaves_a_skewed_target_invariant(step_size):
 
 def test_a_faded_jump_is_undone_by_its_reverse(float64):
     """The energy gives the final momentum's length; its direction follows from a derivative."""
-    charts = poor_table(discrete=True).charts
+    transports = poor_table(discrete=True).transports
     target = Layout((np.zeros(2), np.zeros(1, int))).flatten(logdensity)
     legs = [
-        Leg(jnp.int32(k), jnp.int32(points), jnp.float64(step), jnp.array([d], jnp.int32))
+        Half(jnp.int32(k), jnp.int32(points), jnp.float64(step), jnp.array([d], jnp.int32))
         for k, points, step, d in ((1, 3, 0.3, 0), (2, 6, 0.2, 3))
     ]
     start, momentum = target.point(jnp.array([-1.0, 0.5]), legs[0].d), jnp.array([0.3, -0.8])
-    forth = split_move(target, charts, Path(*legs, jnp.bool_(True)), start, momentum)
+    forth = split_move(target, transports, Path(*legs, jnp.bool_(True)), start, momentum)
 
     @jax.jit
     def back(p):
-        return split_move(target, charts, Path(*legs[::-1], jnp.bool_(True)), forth.point, p)
+        return split_move(target, transports, Path(*legs[::-1], jnp.bool_(True)), forth.point, p)
 
     p = jnp.zeros(2)
     for _ in range(20):
@@ -114,10 +114,13 @@ def test_a_sweep_that_trusts_the_plan_is_caught(scheme, monkeypatch):
 @quick
 @given(st.floats(-50, 50), st.floats(0.1, 30))
 def test_a_count_law_is_normalised_and_drawn_as_scored(center, scale):
-    law, values = CountLaw(np.array([center]), np.array([scale])), np.arange(-2000, 2000)
-    probabilities = np.exp(law.log_prob(values))
+    distribution, values = (
+        DiscreteLogistic(np.array([center]), np.array([scale])),
+        np.arange(-2000, 2000),
+    )
+    probabilities = np.exp(distribution.log_prob(values))
     np.testing.assert_allclose(probabilities.sum(), 1)
-    draws = law.draw((np.arange(5000) + 0.5) / 5000)
+    draws = distribution.draw((np.arange(5000) + 0.5) / 5000)
     np.testing.assert_allclose(
         np.bincount(draws + 2000, minlength=4000) / 5000, probabilities, atol=5e-4
     )
@@ -127,12 +130,14 @@ def test_a_count_law_is_normalised_and_drawn_as_scored(center, scale):
 @given(st.integers(1, 6), st.integers(0, 1000))
 def test_matching_recovers_a_gaussian_from_points_that_are_not_its_draws(dim, seed):
     rng = np.random.default_rng(seed)
-    mean, root = rng.normal(size=dim), np.eye(dim) + 0.3 * np.tril(rng.normal(size=(dim, dim)), -1)
+    mean, scale = rng.normal(size=dim), np.eye(dim) + 0.3 * np.tril(rng.normal(size=(dim, dim)), -1)
     z = rng.uniform(size=(3 * dim + 2, dim))
-    gradients = np.linalg.solve(root @ root.T, (mean - z).T).T
+    gradients = np.linalg.solve(scale @ scale.T, (mean - z).T).T
     joint = np.cov(z.T, gradients.T)
     spreads = joint[:dim, :dim], joint[dim:, dim:], np.diag(joint[:dim, dim:])
-    match = match_gaussian(Moments(len(z), z.mean(0), gradients.mean(0), *spreads), ridge=0.0)
-    np.testing.assert_allclose(match.chart.center, mean, atol=1e-5)
-    np.testing.assert_allclose(match.chart.root @ match.chart.root.T, root @ root.T, atol=1e-5)
-    assert match.misfit < 1e-6
+    match = fit_gaussian(Moments(len(z), z.mean(0), gradients.mean(0), *spreads), ridge=0.0)
+    np.testing.assert_allclose(match.transport.center, mean, atol=1e-5)
+    np.testing.assert_allclose(
+        match.transport.scale @ match.transport.scale.T, scale @ scale.T, atol=1e-5
+    )
+    assert match.non_gaussianity < 1e-6

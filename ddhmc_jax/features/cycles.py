@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ddhmc_jax.features.outline import Outline, as_outline
+from ddhmc_jax.clips.outline import Outline, as_outline
 
 _LEAST_CORRELATION = 0.3
 _NEAR_BEST = 0.7

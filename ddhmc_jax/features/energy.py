@@ -9,21 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.arrays import (
-    UP_AXES,
-    AnyArray,
-    as_count,
-    as_finite,
-    as_flag,
-    as_numbers,
-    as_positive,
-    check_choice,
-    is_traced,
-    namespace,
-    padded,
-    padded_offsets,
-    trimmed,
-)
+from ddhmc_jax._checks import as_count, as_finite, as_flag, as_numbers, as_positive, check_choice
+from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace
+from ddhmc_jax._padding import padded, padded_offsets, trimmed
+from ddhmc_jax.clips.tracks import UP_AXES
 from ddhmc_jax.features.shape import root
 
 Potential = Callable[[Float[Array, "points dims"]], Float[Array, "*points"]]

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import as_count, as_finite, namespace, padded
+from ddhmc_jax._checks import as_count, as_finite
+from ddhmc_jax._jax.compat import namespace
+from ddhmc_jax._padding import padded
 from ddhmc_jax.features.shape import root
 
 _CHUNK = 16

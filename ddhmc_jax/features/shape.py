@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import AnyArray, as_finite, as_flag, is_traced, namespace
+from ddhmc_jax._checks import as_finite, as_flag
+from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace
 
 # Abramowitz and Stegun, 4.4.46: arccos s = sqrt(1 - s) p(s) to 2e-8, at twice the speed.
 _ARCCOS = (

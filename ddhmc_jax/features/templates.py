@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import as_count, as_finite, as_flag, as_positive, is_traced, on_cpu, padded
+from ddhmc_jax._checks import as_count, as_finite, as_flag, as_positive
+from ddhmc_jax._jax.compat import is_traced
+from ddhmc_jax._jax.devices import on_cpu
+from ddhmc_jax._padding import padded
+from ddhmc_jax.clips.outline import Outline, as_masks, as_outline
 from ddhmc_jax.features.cycles import period_of
 from ddhmc_jax.features.energy import as_width, gaussian_weights, squared_speed, velocities
-from ddhmc_jax.features.outline import Outline, as_masks, as_outline
 
 _MARGIN = 1 / 16
 

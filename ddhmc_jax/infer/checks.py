@@ -5,10 +5,10 @@ import warnings
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 from numpyro import distributions as dist
 from numpyro.distributions import biject_to, constraints
 
+from ddhmc_jax._jax.compat import Tracer
 from ddhmc_jax.infer.model import BoundModel, Latents, Site, Values, is_latent, unwrapped
 
 

@@ -5,14 +5,14 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpyro.infer import MCMC
 
-from ddhmc_jax.arrays import as_count
+from ddhmc_jax._checks import as_count
+from ddhmc_jax._jax.program import Program
 from ddhmc_jax.infer.checks import improper_sites
 from ddhmc_jax.infer.model import Values
 from ddhmc_jax.infer.run import effective_size, finished_run
-from ddhmc_jax.mcmc.bridge import Evidence, bridge, mixture_draw, mixture_noise
-from ddhmc_jax.mcmc.layout import Layout
+from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.proposal import Proposal, log_mixture
-from ddhmc_jax.mcmc.search.program import Program
+from ddhmc_jax.sampling.bridge import Evidence, bridge, mixture_draw, mixture_noise
 
 _BATCH = 50
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 
+from ddhmc_jax._jax.program import Program
 from ddhmc_jax.infer.model import BoundModel, Values
-from ddhmc_jax.mcmc.search.landscape import Rows
-from ddhmc_jax.mcmc.search.program import Program
-from ddhmc_jax.mcmc.search.rounds import STARTS_PER_GUESS
-from ddhmc_jax.mcmc.search.starts import Starts
+from ddhmc_jax.search.batched import Rows
+from ddhmc_jax.search.driver import STARTS_PER_GUESS
+from ddhmc_jax.search.starts import Starts
 
 Guesses = Sequence[Mapping[str, Any]]
 
@@ -21,10 +21,10 @@ def guessed_starts(
     model: BoundModel, guesses: Guesses, starts: Starts
 ) -> tuple[Rows, Bool[np.ndarray, "rows dim"]]:
     """Several starts a guess, with the other sites from the prior, and which entries are known."""
-    landscape = starts.landscape
+    density = starts.density
     if not guesses:
-        return Rows(*(np.zeros((0, a.size), a.dtype) for a in landscape.origin)), np.zeros(0, bool)
-    template = landscape.layout.merge(*landscape.example)
+        return Rows(*(np.zeros((0, a.size), a.dtype) for a in density.origin)), np.zeros(0, bool)
+    template = density.layout.merge(*density.example)
     shapes = jax.eval_shape(model.constrain, template)
     values = [_filled(guess, {name: shapes[name] for name in template}) for guess in guesses]
     given = [{name: np.full(template[name].shape, name in g) for name in template} for g in guesses]
@@ -40,7 +40,7 @@ def guessed_starts(
     def repeated(rows: list[Values]) -> Values:
         return jax.tree.map(lambda *leaves: np.repeat(leaves, STARTS_PER_GUESS, axis=0), *rows)
 
-    others = landscape.layout.merge(*starts.draw(STARTS_PER_GUESS * len(guesses)))
+    others = density.layout.merge(*starts.draw(STARTS_PER_GUESS * len(guesses)))
     merge_all = Program(merge, template, values[0], given[0]).batched(quick=True)
     merged, inside = merge_all(others, repeated(values), repeated(given))
     for name in template:
@@ -51,7 +51,7 @@ def guessed_starts(
                     f"Guess {index} puts site '{name}' at {guess[name]}, which is not strictly "
                     "inside its support. Give guesses in the model's own units."
                 )
-    return landscape.rows(merged), landscape.rows(repeated(given)).x > 0
+    return density.rows(merged), density.rows(repeated(given)).x > 0
 
 
 def _filled(guess: Mapping[str, Any], shapes: dict[str, jax.ShapeDtypeStruct]) -> Values:

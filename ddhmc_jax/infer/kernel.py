@@ -8,25 +8,25 @@ from typing import Any, Never, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import eval_context
 from jaxtyping import PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from ddhmc_jax.arrays import as_count, as_flag, check_type, is_traced
-from ddhmc_jax.infer.blocks import is_block, prepare_block, with_siblings
+from ddhmc_jax._checks import as_count, as_flag, check_type
+from ddhmc_jax._jax.compat import eval_context, is_traced
+from ddhmc_jax._jax.control import choose
+from ddhmc_jax._jax.devices import outside_devices
+from ddhmc_jax._jax.program import Program
+from ddhmc_jax.adaptation.windows import TARGET_ACCEPTANCE
+from ddhmc_jax.infer.gibbs import is_block, prepare_block, with_siblings
 from ddhmc_jax.infer.guesses import Guesses
 from ddhmc_jax.infer.launch import Launch, SearchOptions, fingerprint_of, prepare
 from ddhmc_jax.infer.model import BoundModel, Model, Values
 from ddhmc_jax.infer.resume import fitted_to, resume_and_advance
 from ddhmc_jax.infer.state import ChainState, advance, first_state
-from ddhmc_jax.mcmc import algorithm
-from ddhmc_jax.mcmc.control import choose
-from ddhmc_jax.mcmc.devices import outside_devices
+from ddhmc_jax.mcmc import ddhmc as algorithm
 from ddhmc_jax.mcmc.proposal import Proposal
-from ddhmc_jax.mcmc.search.program import Program
-from ddhmc_jax.mcmc.search.rounds import check_effort
-from ddhmc_jax.mcmc.warmup import TARGET_ACCEPTANCE
+from ddhmc_jax.search.driver import check_effort
 
 Kwargs = Mapping[str, Any] | None
 

@@ -6,30 +6,29 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import eval_context
 from jaxtyping import UInt32
 
-from ddhmc_jax.arrays import AnyArray, is_traced
+from ddhmc_jax._jax.compat import AnyArray, eval_context, is_traced
+from ddhmc_jax._jax.devices import outside_devices
+from ddhmc_jax._jax.program import TracedDataError
 from ddhmc_jax.infer.checks import checked_latents, explain_no_density, improper_sites
 from ddhmc_jax.infer.guesses import Guesses, guessed_starts
-from ddhmc_jax.infer.guide import SiteGuide
+from ddhmc_jax.infer.informed import SiteWeights
 from ddhmc_jax.infer.model import BoundModel, Latents
-from ddhmc_jax.mcmc import algorithm
-from ddhmc_jax.mcmc.algorithm import DDHMCState
-from ddhmc_jax.mcmc.devices import outside_devices
-from ddhmc_jax.mcmc.layout import Layout
+from ddhmc_jax.mcmc import ddhmc as algorithm
+from ddhmc_jax.mcmc.ddhmc import DDHMCState
+from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.proposal import MAIN, Proposal
-from ddhmc_jax.mcmc.search.domain import covers
-from ddhmc_jax.mcmc.search.find import typical_points
-from ddhmc_jax.mcmc.search.landscape import Landscape
-from ddhmc_jax.mcmc.search.program import TracedDataError
-from ddhmc_jax.mcmc.search.rounds import (
+from ddhmc_jax.search.batched import BatchedDensity
+from ddhmc_jax.search.dependence import covers
+from ddhmc_jax.search.driver import (
     NoFiniteDensityError,
     PrecisionError,
     check_precision,
     search,
 )
-from ddhmc_jax.mcmc.search.starts import Starts
+from ddhmc_jax.search.find import typical_points
+from ddhmc_jax.search.starts import Starts
 
 
 class Launch(NamedTuple):
@@ -48,7 +47,7 @@ class SearchOptions:
     num_starts: int | None
     progress_bar: bool | None
     spread: bool
-    guide: SiteGuide | None = None
+    guide: SiteWeights | None = None
 
 
 def prepare(
@@ -82,29 +81,29 @@ def prepare(
 
 
 def fingerprint_of(model: BoundModel) -> UInt32[np.ndarray, " words"]:
-    return _words(Landscape(model.log_terms, checked_latents(model).template))
+    return _words(BatchedDensity(model.log_terms, checked_latents(model).template))
 
 
-def _words(landscape: Landscape) -> UInt32[np.ndarray, " words"]:
-    return np.frombuffer(landscape.fingerprint, np.uint32)[:2]
+def _words(density: BatchedDensity) -> UInt32[np.ndarray, " words"]:
+    return np.frombuffer(density.fingerprint, np.uint32)[:2]
 
 
 def _from_search(
     model: BoundModel, latents: Latents, options: SearchOptions, last: Launch | None
 ) -> Launch:
-    landscape = Landscape(model.log_terms, latents.template, options.spread)
-    fingerprint = _words(landscape)
+    density = BatchedDensity(model.log_terms, latents.template, options.spread)
+    fingerprint = _words(density)
     if last is not None and not is_traced(last) and np.array_equal(last.fingerprint, fingerprint):
         return last
     rng = np.random.default_rng(options.seed)
     if options.proposal is None:
-        starts = Starts(landscape, model.draw_start, latents.ranges, rng)
+        starts = Starts(density, model.draw_start, latents.ranges, rng)
         hints = [] if options.guide is None else options.guide.guesses()
         guesses, known = guessed_starts(model, [*options.guesses, *hints], starts)
         proposal = search(starts, guesses, known, options.num_starts, options.progress_bar)
     else:
         proposal = _checked(options.proposal, latents)
-    points = algorithm.as_state(landscape.layout, typical_points(landscape, proposal, rng))
+    points = algorithm.as_state(density.layout, typical_points(density, proposal, rng))
     check_precision(points.logdensity)
     return Launch(fingerprint, _guided(options, proposal, latents), points)
 
@@ -128,7 +127,7 @@ def _from_proposal(model: BoundModel, latents: Latents, proposal: Proposal) -> L
     """With traced data, chains start at the first mode, and its density tells data sets apart."""
     layout = Layout(latents.template)
     proposal = _checked(proposal, latents)
-    position = layout.merge(proposal.charts.center[MAIN], proposal.anchors[MAIN])
+    position = layout.merge(proposal.transports.center[MAIN], proposal.anchors[MAIN])
     point = algorithm.init(position, model.log_terms)
     bits = jax.lax.bitcast_convert_type(point.logdensity, jnp.uint32)
     return Launch(jnp.resize(bits, (2,)), proposal, jax.tree.map(lambda leaf: leaf[None], point))

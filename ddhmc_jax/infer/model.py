@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import distributions as dist
 from numpyro import handlers
@@ -16,7 +15,8 @@ from numpyro.distributions import biject_to, constraints
 from numpyro.infer import init_to_uniform
 from numpyro.infer.util import _unconstrain_reparam
 
-from ddhmc_jax.mcmc.layout import check_size
+from ddhmc_jax._jax.compat import Tracer
+from ddhmc_jax.mcmc.density import check_size
 
 Model = Callable[..., Any]
 Site = Mapping[str, Any]

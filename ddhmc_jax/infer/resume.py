@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ddhmc_jax._jax.control import run_if
 from ddhmc_jax.infer.launch import Launch
 from ddhmc_jax.infer.state import ChainState, first_state, for_each_chain
-from ddhmc_jax.mcmc.control import run_if
 from ddhmc_jax.mcmc.proposal import Proposal
-from ddhmc_jax.mcmc.search.table import reshaped
+from ddhmc_jax.search.build import reshaped
 
 _START_AFRESH = "Set `mcmc.post_warmup_state = None`, or call `warmup` on the new data."
 
@@ -50,14 +50,14 @@ def resume_and_advance(
 def fitted_to(launch: Launch, table: Proposal) -> Launch:
     """A compiled chain cannot change the shape of its table, so the new one must take it."""
     proposal = launch.proposal._replace(search=None)
-    if proposal.charts.root.shape != table.charts.root.shape:
+    if proposal.transports.scale.shape != table.transports.scale.shape:
         rows = table.log_weights.shape[0]
         if np.exp(np.asarray(proposal.log_weights)[rows:]).sum() > 0.01:
             raise ValueError(
                 f"The new data give {proposal.num_modes} modes, but the chains were warmed up "
                 f"with room for {rows - 1}. {_START_AFRESH}"
             )
-        proposal = reshaped(proposal, rows, table.charts.is_dense)
+        proposal = reshaped(proposal, rows, table.transports.is_dense)
     if jax.tree.map(np.shape, proposal) != jax.tree.map(np.shape, table):
         raise ValueError(f"The new data change the shapes of the model's sites. {_START_AFRESH}")
     return launch._replace(proposal=proposal)

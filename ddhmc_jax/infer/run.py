@@ -8,11 +8,11 @@ from jaxtyping import Float
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC
 
+from ddhmc_jax.adaptation.windows import WarmupState
 from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.model import BoundModel, Values
 from ddhmc_jax.mcmc.proposal import Proposal
-from ddhmc_jax.mcmc.search.table import reshaped
-from ddhmc_jax.mcmc.warmup import WarmupState
+from ddhmc_jax.search.build import reshaped
 
 
 class FinishedRun(NamedTuple):
@@ -43,7 +43,9 @@ def finished_run(mcmc: MCMC) -> FinishedRun:
     warmups, positions, fingerprints = chains
     model = BoundModel(kernel.model, mcmc._args, mcmc._kwargs)
     proposal = kernel.launch_of(model, fingerprints[0]).proposal
-    proposal = reshaped(proposal, warmups.proposal.log_weights.shape[1], proposal.charts.is_dense)
+    proposal = reshaped(
+        proposal, warmups.proposal.log_weights.shape[1], proposal.transports.is_dense
+    )
     return FinishedRun(model, proposal, warmups, jax.tree.map(lambda leaf: leaf[0], positions))
 
 

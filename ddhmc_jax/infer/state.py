@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from ddhmc_jax._jax.control import run_if, take_row
+from ddhmc_jax.adaptation.windows import WarmupState, adapt, start_warmup
 from ddhmc_jax.infer.launch import Launch
 from ddhmc_jax.infer.model import Values
-from ddhmc_jax.mcmc.algorithm import DDHMCState, as_point, build_kernel
-from ddhmc_jax.mcmc.control import run_if, take_row
-from ddhmc_jax.mcmc.layout import LogDensity
+from ddhmc_jax.mcmc.ddhmc import DDHMCState, as_point, build_kernel
+from ddhmc_jax.mcmc.density import LogDensity
 from ddhmc_jax.mcmc.transition import DDHMCInfo
-from ddhmc_jax.mcmc.warmup import WarmupState, adapt, start_warmup
 
 
 class AdaptState(NamedTuple):

@@ -11,15 +11,15 @@ from jaxtyping import PRNGKeyArray, PyTree
 from numpyro.infer import MCMC
 from numpyro.util import is_prng_key
 
-from ddhmc_jax.arrays import real_dtype
+from ddhmc_jax._jax.compat import real_dtype
+from ddhmc_jax._jax.control import put_row
+from ddhmc_jax._jax.devices import in_shares
+from ddhmc_jax._jax.program import Program
 from ddhmc_jax.infer.checks import checked_latents
 from ddhmc_jax.infer.launch import Launch
 from ddhmc_jax.infer.model import BoundModel, Values
 from ddhmc_jax.infer.run import kernel_of
 from ddhmc_jax.infer.state import ChainState, advance, first_state
-from ddhmc_jax.mcmc.control import put_row
-from ddhmc_jax.mcmc.devices import in_shares
-from ddhmc_jax.mcmc.search.program import Program
 
 _STRETCH_BYTES = 2**24
 _STRETCH_DRAWS = 4096

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpyro.infer import MCMC
 
+from ddhmc_jax._jax.program import Program
 from ddhmc_jax.infer.run import FinishedRun, effective_size, finished_run
-from ddhmc_jax.mcmc.layout import Layout
-from ddhmc_jax.mcmc.proposal import BROAD, SearchRecord
-from ddhmc_jax.mcmc.search.program import Program
+from ddhmc_jax.mcmc.density import Layout
+from ddhmc_jax.mcmc.proposal import DEFENSIVE, SearchRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +91,7 @@ def mode_summary(mcmc: MCMC) -> ModeSummary:
     places = places.rename(columns=lambda name: f"{name} (site)" if name in columns else name)
     table = pd.DataFrame(columns, index).join(places)
 
-    elsewhere = float(np.mean(candidates == BROAD))
+    elsewhere = float(np.mean(candidates == DEFENSIVE))
     doubts = _doubts(record, columns["mass"], columns["hits"], elsewhere)
     verdict = _verdict(record, len(modes), doubts) + _mixing_note(columns)
     table = table.sort_values("mass", ascending=False, kind="stable")
@@ -105,7 +105,7 @@ def _standard_error(visited: np.ndarray) -> float:
 
 def _switches(candidates: np.ndarray, modes: np.ndarray) -> Int[np.ndarray, " modes"]:
     """Arrivals from another mode, between kept draws. A stay outside the modes does not count."""
-    paths = (chain[chain != BROAD] for chain in candidates)
+    paths = (chain[chain != DEFENSIVE] for chain in candidates)
     arrivals = np.concatenate([path[1:][path[1:] != path[:-1]] for path in paths])
     return np.bincount(arrivals, minlength=len(modes) + 1)[modes]
 
@@ -113,7 +113,7 @@ def _switches(candidates: np.ndarray, modes: np.ndarray) -> Int[np.ndarray, " mo
 def _places(run: FinishedRun, modes: np.ndarray) -> dict[str, Float[np.ndarray, " modes"]]:
     """Each mode's centre after warm-up, averaged over the chains by how often they were there."""
     visits = run.warmups.experience.visits[:, modes, None] + 1e-9
-    centers = (visits * run.warmups.proposal.charts.center[:, modes]).sum(0) / visits.sum(0)
+    centers = (visits * run.warmups.proposal.transports.center[:, modes]).sum(0) / visits.sum(0)
     z = Layout(run.position).merge(centers, np.asarray(run.proposal.anchors)[modes])
     values = Program(run.model.constrain, run.position).batched(quick=True)(z)
     places = {}
@@ -137,8 +137,8 @@ def _doubts(
             f"about {float(record.unseen_mass):.0%} of the mass is in modes that it seldom hit or "
             "had no room for, so more like them may remain"
         )
-    by_luck = np.asarray(record.by_luck)[1 : len(mass) + 1]
-    if np.any(by_luck & (mass > 5 * _MATTERS) & (hits < _SMALL_BASIN * hits.max())):
+    from_random_start = np.asarray(record.from_random_start)[1 : len(mass) + 1]
+    if np.any(from_random_start & (mass > 5 * _MATTERS) & (hits < _SMALL_BASIN * hits.max())):
         doubts.append("a heavy mode drew very few of the starts, so others may have drawn none")
     if elsewhere > 10 * _MATTERS:
         doubts.append(f"{elsewhere:.0%} of the draws lie outside every mode that it found")

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.tracks import MAX_COORDINATES
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.tracks import MAX_COORDINATES
 from ddhmc_jax.io.asf import Skeleton, find_skeleton, read_asf
 from ddhmc_jax.io.skeleton import posed, skeleton_clip
 from ddhmc_jax.io.sources import number_rows, numbers, read_lines

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ddhmc_jax.features.tracks import listed
+from ddhmc_jax.clips.tracks import listed
 from ddhmc_jax.io.skeleton import Joint, turned
 from ddhmc_jax.io.sources import naming, numbers, read_lines
 

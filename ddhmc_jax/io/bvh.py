@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.tables import tidy_rate
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.tables import tidy_rate
 from ddhmc_jax.io.skeleton import Joint, forward_kinematics, posed, skeleton_clip
 from ddhmc_jax.io.sources import number_rows, numbers, read_lines
 

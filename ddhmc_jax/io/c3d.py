@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ddhmc_jax.arrays import UP_AXES
-from ddhmc_jax.features.tracks import Recording, warn_missing, whole
+from ddhmc_jax.clips.tracks import UP_AXES, Recording, warn_missing, whole
 from ddhmc_jax.io.sources import decoding, extra
 
 _BLOCK = 512

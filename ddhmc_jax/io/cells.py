@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ddhmc_jax.features.columns import Columns
-from ddhmc_jax.features.tables import Table
+from ddhmc_jax.clips.columns import Columns
+from ddhmc_jax.clips.tables import Table
 
 # A spreadsheet's errors, such as #DIV/0!, also start with the sign.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, Real
 
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.outline import as_masks
-from ddhmc_jax.features.tables import frames_at, tidy_rate
-from ddhmc_jax.features.tracks import filled, natural_order, report_missing
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.outline import as_masks
+from ddhmc_jax.clips.tables import frames_at, tidy_rate
+from ddhmc_jax.clips.tracks import filled, natural_order, report_missing
 from ddhmc_jax.io.sources import decoding, extra, naming
 
 MAX_PIXELS = 2**30

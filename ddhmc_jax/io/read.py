@@ -7,10 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ddhmc_jax.arrays import UP_AXES, as_positive, check_choice
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.datasets import from_array
-from ddhmc_jax.features.tracks import MIN_CONFIDENCE, Recording, listed, natural_order, warn_missing
+from ddhmc_jax._checks import as_positive, check_choice
+from ddhmc_jax._progress import progress
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.datasets import from_array
+from ddhmc_jax.clips.tracks import (
+    MIN_CONFIDENCE,
+    UP_AXES,
+    Recording,
+    listed,
+    natural_order,
+    warn_missing,
+)
 from ddhmc_jax.io.amc import from_channels, read_amc
 from ddhmc_jax.io.arrays import open_arrays
 from ddhmc_jax.io.asf import find_skeleton
@@ -19,7 +27,6 @@ from ddhmc_jax.io.c3d import read_c3d
 from ddhmc_jax.io.images import IMAGE_SUFFIXES, from_pixels, image_files, read_images, read_video
 from ddhmc_jax.io.sources import PathLike, ReadError, existing, naming
 from ddhmc_jax.io.table import NoTracksError, read_table
-from ddhmc_jax.progress import progress
 
 _TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _ARRAYS = (".npy", ".npz", ".mat")

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 from tqdm.auto import tqdm
 
-from ddhmc_jax.arrays import as_count, as_flag, as_positive
+from ddhmc_jax._checks import as_count, as_flag, as_positive
+from ddhmc_jax._jax.devices import from_each_host
 from ddhmc_jax.infer.arviz_data import as_arviz
 from ddhmc_jax.infer.stretches import Stretches
 from ddhmc_jax.io.archive import read_archive, write_archive
 from ddhmc_jax.io.sources import PathLike, ReadError, as_path, existing
-from ddhmc_jax.mcmc.devices import from_each_host
 
 MAX_LOADED_BYTES = 2**34
 _PART_BYTES = 2**26

@@ -7,15 +7,15 @@ attributes may be renamed freely, on the right.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.tracks import Tracks
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.tracks import Tracks
 from ddhmc_jax.infer.launch import Launch
 from ddhmc_jax.lds.identification import SparseFit
 from ddhmc_jax.lds.system import LDS
-from ddhmc_jax.mcmc.algorithm import DDHMCState
-from ddhmc_jax.mcmc.chart import Chart
-from ddhmc_jax.mcmc.laws import CountLaw, Group, Screen, TableLaw
+from ddhmc_jax.mcmc.ddhmc import DDHMCState
+from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Group, Surrogate
 from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
+from ddhmc_jax.mcmc.transports import Affine
 from ddhmc_jax.recognition.body import BodyFit, SharedSystems
 from ddhmc_jax.recognition.calibration import Calibration
 
@@ -34,14 +34,16 @@ def _record(kind: Callable[..., Any], fields: str) -> Record:
 
 
 RECORDS = {
-    "Proposal": _record(Proposal, "log_weights charts tuning anchors laws groups search"),
-    "Chart": _record(Chart, "center root inverse_root log_det"),
-    "Tuning": _record(Tuning, "step_size fade_time uses_nuts borrows"),
-    "TableLaw": _record(TableLaw, "log_probs"),
-    "CountLaw": _record(CountLaw, "center scale"),
+    "Proposal": _record(
+        Proposal, "log_weights charts=transports tuning anchors laws=distributions groups search"
+    ),
+    "Chart": _record(Affine, "center root=scale inverse_root=inverse_scale log_det"),
+    "Tuning": _record(Tuning, "step_size fade_time=switch_time uses_nuts borrows"),
+    "TableLaw": _record(Categorical, "log_probs"),
+    "CountLaw": _record(DiscreteLogistic, "center scale"),
     "Group": _record(Group, "members low reach colours owners screen"),
-    "Screen": _record(Screen, "applies log_scores"),
-    "SearchRecord": _record(SearchRecord, "hits by_luck num_starts unseen_mass"),
+    "Screen": _record(Surrogate, "applies log_scores"),
+    "SearchRecord": _record(SearchRecord, "hits by_luck=from_random_start num_starts unseen_mass"),
     "Launch": _record(Launch, "fingerprint proposal points"),
     "DDHMCState": _record(DDHMCState, "position logdensity logdensity_grad"),
     "Clip": _record(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.tracks import Recording, filled, whole
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.tracks import Recording, filled, whole
 from ddhmc_jax.lds.series import unwrapped
 
 _LEG = re.compile(r"leg|femur|tibia|thigh|knee|shin|foot|ankle|toe")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.io.archive import read_archive, write_archive
 from ddhmc_jax.io.sources import PathLike, ReadError, as_path, existing
 from ddhmc_jax.lds.identification import SparseFit

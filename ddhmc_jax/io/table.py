@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ddhmc_jax.features.columns import Columns, Place, deeplabcut_columns, name_columns
-from ddhmc_jax.features.tables import from_columns
-from ddhmc_jax.features.tracks import Recording
+from ddhmc_jax.clips.columns import Columns, Place, deeplabcut_columns, name_columns
+from ddhmc_jax.clips.tables import from_columns
+from ddhmc_jax.clips.tracks import Recording
 from ddhmc_jax.io.cells import filled_rows, parse_cells, split_cells
 from ddhmc_jax.io.sources import read_lines
 

@@ -8,17 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ddhmc_jax.arrays import (
-    AnyArray,
-    as_count,
-    as_finite,
-    as_positive,
-    bucket,
-    check_type,
-    is_traced,
-    namespace,
-    real_dtype,
-)
+from ddhmc_jax._checks import as_count, as_finite, as_positive, check_type
+from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace, real_dtype
+from ddhmc_jax._padding import bucket
 from ddhmc_jax.lds.interior import minimise
 from ddhmc_jax.lds.riccati import banded
 from ddhmc_jax.lds.series import as_series, default_penalty

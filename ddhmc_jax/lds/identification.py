@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax.core import eval_context
 from jaxtyping import Float
 
-from ddhmc_jax.arrays import as_count, as_flag, as_numbers, as_positive, check_choice, is_traced
+from ddhmc_jax._checks import as_count, as_flag, as_numbers, as_positive, check_choice
+from ddhmc_jax._jax.compat import eval_context, is_traced
+from ddhmc_jax._progress import progress
 from ddhmc_jax.lds.deconvolution import MAX_STATES, REWEIGHTING_FLOOR, solved
 from ddhmc_jax.lds.sections import refined, sections_like
 from ddhmc_jax.lds.series import apparent_period, as_series, default_penalty, unwrapped
 from ddhmc_jax.lds.subspace import fitted_input, innovation_start, stable_dynamics
 from ddhmc_jax.lds.system import LDS, MAX_ORDER
-from ddhmc_jax.progress import progress
 
 MAX_FIT_FRAMES = 2**19
 _ORDERS = (2, 4, 6, 8, 10, 12)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.arrays import on_cpu
+from ddhmc_jax._jax.devices import on_cpu
 from ddhmc_jax.lds.riccati import Banded, correlate, factor, respond, solve
 
 _MAX_ITERATIONS = 60

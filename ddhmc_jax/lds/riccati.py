@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import AnyArray, is_traced, namespace
+from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace
 from ddhmc_jax.lds.system import LDS
 
 _WORST_MODES = 1e4

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ddhmc_jax.arrays import AnyArray, as_numbers, is_traced, namespace
+from ddhmc_jax._checks import as_numbers
+from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace
 from ddhmc_jax.lds.system import MAX_FRAMES
 
 _PENALTY, _NOISE_PRICE = 0.01, 4.0

@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import AnyArray, as_count, as_finite, is_traced, on_cpu, padded
+from ddhmc_jax._checks import as_count, as_finite
+from ddhmc_jax._jax.compat import AnyArray, is_traced
+from ddhmc_jax._jax.devices import on_cpu
+from ddhmc_jax._padding import padded
 
 MAX_ORDER = 64
 MAX_FRAMES = 2**22

@@ -1,4 +1,4 @@
-"""The No-U-Turn sampler in a chart, for where a Gaussian guide does not fit.
+"""The No-U-Turn sampler in a transport, for where a Gaussian guide does not fit.
 
 BlackJAX's has three nested loops and draws random bits at each step, which doubled the compile
 time of the whole kernel. This is the same multinomial algorithm on an explicit stack.
@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ddhmc_jax.mcmc.chart import Chart
-from ddhmc_jax.mcmc.control import put_row, take_row
-from ddhmc_jax.mcmc.dynamics import DIVERGENCE, Move, energy
-from ddhmc_jax.mcmc.layout import Point, Target
+from ddhmc_jax._jax.control import put_row, take_row
+from ddhmc_jax.mcmc.density import Point, Target
+from ddhmc_jax.mcmc.integrators import DIVERGENCE, Move, energy
+from ddhmc_jax.mcmc.transports import Affine
 
 MAX_DEPTH = 10
 NUM_UNIFORMS = 2 * MAX_DEPTH + 1
@@ -53,7 +53,7 @@ class _Growth(NamedTuple):
 
 def nuts_move(
     target: Target,
-    chart: Chart,
+    transport: Affine,
     step_size: Float[Array, ""],
     start: Point,
     momentum: Float[Array, " dim"],
@@ -64,15 +64,15 @@ def nuts_move(
     One uniform serves all merges of a level: the chosen leaf passes through only one of them,
     and the levels above decide which.
     """
-    chart = chart._replace(center=start.x)
+    transport = transport._replace(center=start.x)
     directions = (uniforms[-1] * 2**MAX_DEPTH).astype(jnp.int32)
 
     def leapfrog(leaf: _Leaf, step: Array) -> _Leaf:
         z, p, gradient, _ = leaf
         p = p + step / 2 * gradient
         z = z + step * p
-        _, _, logdensity, gradient = target.point(chart.place(z), start.d)
-        gradient = chart.whiten_gradient(gradient)
+        _, _, logdensity, gradient = target.point(transport.forward(z), start.d)
+        gradient = transport.pullback(gradient)
         return _Leaf(z, p + step / 2 * gradient, gradient, logdensity)
 
     def grow(growth: _Growth) -> _Growth:
@@ -113,7 +113,7 @@ def nuts_move(
         tip = take_row(leaves, take_row(edges, (directions >> whole) & 1))
         return _Growth(count, tip, leaves, edges, stack, whole, acceptance, diverged, stopped)
 
-    gradient = chart.whiten_gradient(start.gradient)
+    gradient = transport.pullback(start.gradient)
     origin = _Leaf(jnp.zeros_like(momentum), momentum, gradient, start.logdensity)
     leaves = jax.tree.map(lambda part: jnp.broadcast_to(part, (_SLOTS, *part.shape)), origin)
     slots, reals, no = (
@@ -127,6 +127,6 @@ def nuts_move(
 
     picked = take_row(growth.stack.pick, growth.whole)
     z, p, gradient, logdensity = take_row(growth.leaves, picked)
-    end = Point(chart.place(z), start.d, logdensity, chart.place_gradient(gradient))
+    end = Point(transport.forward(z), start.d, logdensity, transport.pushforward(gradient))
     rate = growth.acceptance / growth.steps
     return Move(end, jnp.zeros_like(rate), rate, growth.diverged, energy(end, p), growth.steps)

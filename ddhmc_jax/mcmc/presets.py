@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ddhmc_jax.mcmc.algorithm import build_kernel, ddhmc, init
-from ddhmc_jax.mcmc.guide import guided
-from ddhmc_jax.mcmc.layout import LogDensity
+from ddhmc_jax.mcmc.ddhmc import build_kernel, ddhmc, init
+from ddhmc_jax.mcmc.density import LogDensity
+from ddhmc_jax.mcmc.informed import guided
 from ddhmc_jax.mcmc.proposal import Proposal
 
 if TYPE_CHECKING:

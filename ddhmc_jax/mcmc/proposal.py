@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ddhmc_jax.arrays import AnyArray
-from ddhmc_jax.mcmc.chart import Chart
-from ddhmc_jax.mcmc.laws import Group, Law, score
-from ddhmc_jax.mcmc.matching import Match
+from ddhmc_jax._jax.compat import AnyArray
+from ddhmc_jax.adaptation.metric import GaussianFit
+from ddhmc_jax.mcmc.discrete import Distribution, Group, score
+from ddhmc_jax.mcmc.transports import Affine
 
-BROAD = 0
+DEFENSIVE = 0
 """The row of the heavy-tailed candidate that covers whatever the others miss."""
 MAIN = 1
 """The row of the mode that the search found heaviest."""
@@ -27,18 +27,18 @@ _RETREAT = 12
 
 
 class Tuning(NamedTuple):
-    """How to move in each candidate's chart. Any values leave the posterior invariant.
+    """How to move in each candidate's transport. Any values leave the posterior invariant.
 
     Attributes:
-        step_size: The integrator's step, in the chart's units.
-        fade_time: How long a jump takes to fade the true potential in or out. Zero is no fade.
+        step_size: The integrator's step, in the transport's units.
+        switch_time: How long a jump takes to fade the true potential in or out. Zero is no fade.
         uses_nuts: Whether the local move is NUTS, because a Gaussian guide does not fit.
-        borrows: Whether NUTS runs in the heaviest mode's chart. The broad candidate's own is far
+        borrows: Whether NUTS runs in the heaviest mode's transport. The broad candidate's own is far
             wider than any posterior, until warm-up has refitted it.
     """
 
     step_size: Float[AnyArray, "*table"]
-    fade_time: Float[AnyArray, "*table"]
+    switch_time: Float[AnyArray, "*table"]
     uses_nuts: Bool[AnyArray, "*table"]
     borrows: Bool[AnyArray, "*table"]
 
@@ -48,13 +48,13 @@ class SearchRecord(NamedTuple):
 
     Attributes:
         hits: How many ascents ended at each candidate, with up to 8 beyond the starts.
-        by_luck: Whether it took a start to find it, and not a survey of the discrete values.
+        from_random_start: Whether it took a start to find it, and not a survey of the discrete values.
         num_starts: How many starts were optimised.
         unseen_mass: An estimate of the mass in modes that the table lacks.
     """
 
     hits: Int[AnyArray, " table"]
-    by_luck: Bool[AnyArray, " table"]
+    from_random_start: Bool[AnyArray, " table"]
     num_starts: Int[AnyArray, ""]
     unseen_mass: Float[AnyArray, ""]
 
@@ -68,10 +68,10 @@ class Proposal(NamedTuple):
 
     Attributes:
         log_weights: The normalised log probability of proposing each candidate.
-        charts: For each candidate, coordinates in which its mode looks like a standard normal.
+        transports: For each candidate, coordinates in which its mode looks like a standard normal.
         tuning: Step sizes and lengths.
         anchors: The discrete values at each candidate's peak.
-        laws: For each group of discrete entries, each candidate's distribution over its values.
+        distributions: For each group of discrete entries, each candidate's distribution over its values.
         groups: The discrete entries, grouped by their number of values. It has no rows.
         search: The evidence that the search was complete, if there was a search.
 
@@ -84,10 +84,10 @@ class Proposal(NamedTuple):
     """
 
     log_weights: Float[AnyArray, " table"]
-    charts: Chart
+    transports: Affine
     tuning: Tuning
     anchors: Int[AnyArray, "table discrete"]
-    laws: tuple[Law, ...] = ()
+    distributions: tuple[Distribution, ...] = ()
     groups: tuple[Group, ...] = ()
     search: SearchRecord | None = None
 
@@ -97,13 +97,13 @@ class Proposal(NamedTuple):
         return sum(map(math.isfinite, self.log_weights.tolist())) - 1
 
 
-class Standing(NamedTuple):
+class Responsibility(NamedTuple):
     """How a point stands with each candidate.
 
     Attributes:
         log_responsibility: ``log r(k | d, x)``, which sums to one over the table.
         score: The table's part of ``-H``: ``log r + log|det L| - log w - log g(d)``.
-        is_typical: Whether the chart was made for these discrete values.
+        is_typical: Whether the transport was made for these discrete values.
     """
 
     log_responsibility: Float[Array, "*table"]
@@ -111,8 +111,10 @@ class Standing(NamedTuple):
     is_typical: Bool[Array, "*table"]
 
 
-def standing(proposal: Proposal, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Standing:
-    log_law, typical = score(proposal.groups, proposal.laws, d)
+def responsibility(
+    proposal: Proposal, x: Float[Array, " dim"], d: Int[Array, " discrete"]
+) -> Responsibility:
+    log_law, typical = score(proposal.groups, proposal.distributions, d)
     log_draw = proposal.log_weights + log_law
     # Where NUTS already follows the main mode's tails, a border with the broad candidate only
     # turns moves away, so the broad one keeps just what lies much further out.
@@ -121,14 +123,14 @@ def standing(proposal: Proposal, x: Float[Array, " dim"], d: Int[Array, " discre
     retreat = (_RETREAT + x.size) * retreats
     log_r = jax.nn.log_softmax(log_draw + log_students(proposal, x) - retreat)
     typical = jnp.broadcast_to(typical, log_r.shape)
-    return Standing(log_r, log_r + proposal.charts.log_det - log_draw, typical)
+    return Responsibility(log_r, log_r + proposal.transports.log_det - log_draw, typical)
 
 
 def log_mixture(
     proposal: Proposal, x: Float[Array, " dim"], d: Int[Array, " discrete"]
 ) -> Float[Array, ""]:
     """The normalised density ``Σ w_k g_k(d) t_k(x)``."""
-    log_law, _ = score(proposal.groups, proposal.laws, d)
+    log_law, _ = score(proposal.groups, proposal.distributions, d)
     return jax.nn.logsumexp(proposal.log_weights + log_law + log_students(proposal, x))
 
 
@@ -140,11 +142,11 @@ def freedoms(tuning: Tuning) -> Float[Array, "*table"]:
 def log_students(proposal: Proposal, x: Float[Array, " dim"]) -> Float[Array, " table"]:
     """The normalised Student density ``log t_k(x)`` of each candidate."""
     dim = x.shape[0]
-    squares = jnp.sum(jax.vmap(Chart.whiten, (0, None))(proposal.charts, x) ** 2, axis=-1)
+    squares = jnp.sum(jax.vmap(Affine.inverse, (0, None))(proposal.transports, x) ** 2, axis=-1)
     heavy, freedom = proposal.tuning.uses_nuts, freedoms(proposal.tuning)
     constant = jnp.where(heavy, *(_log_peak(nu, dim) for nu in (_HEAVY_FREEDOM, _LIGHT_FREEDOM)))
     log_student = constant - (freedom + dim) / 2 * jnp.log1p(squares / freedom)
-    return log_student - proposal.charts.log_det
+    return log_student - proposal.transports.log_det
 
 
 def floored_log_weights(
@@ -152,17 +154,19 @@ def floored_log_weights(
 ) -> Float[AnyArray, " table"]:
     """Weights in proportion to the masses, with a floor under every candidate in use."""
     xp = masses.__array_namespace__()
-    floors = xp.where(xp.arange(masses.size) == BROAD, _BROAD_FLOOR, _MODES_FLOOR / in_use.sum())
+    floors = xp.where(
+        xp.arange(masses.size) == DEFENSIVE, _BROAD_FLOOR, _MODES_FLOOR / in_use.sum()
+    )
     weights = xp.maximum(masses / masses.sum(), floors)
     log_weights = xp.log(weights / (weights * in_use).sum())
     return xp.where(in_use, log_weights, -xp.inf).astype(masses.dtype)
 
 
-def tuning_for(match: Match, step_size: Float[AnyArray, ""]) -> Tuning:
-    """Choose the local move and the length of the fade from how well the chart fits."""
-    # A plain jump loses about a third of the misfit, in nats; a fade divides that by its time.
-    fade_time = 0.5 * (match.misfit - 1.5).clip(0)
-    return Tuning(step_size, fade_time, match.worst_misfit > _NUTS_MISFIT, np.False_)
+def tuning_for(match: GaussianFit, step_size: Float[AnyArray, ""]) -> Tuning:
+    """Choose the local move and the length of the fade from how well the transport fits."""
+    # A plain jump loses about a third of the non_gaussianity, in nats; a fade divides that by its time.
+    switch_time = 0.5 * (match.non_gaussianity - 1.5).clip(0)
+    return Tuning(step_size, switch_time, match.worst_non_gaussianity > _NUTS_MISFIT, np.False_)
 
 
 def _log_peak(freedom: float, dim: int) -> float:

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax.scipy.special import erfinv
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ddhmc_jax.mcmc.control import choose, open_uniforms, pick, run_if, take_row
-from ddhmc_jax.mcmc.dynamics import energy, jump_path, local_path, split_move
-from ddhmc_jax.mcmc.guide import is_screened, screen_log_ratio
-from ddhmc_jax.mcmc.laws import draw_discrete
-from ddhmc_jax.mcmc.layout import Point, Target
+from ddhmc_jax._jax.control import choose, open_uniforms, pick, run_if, take_row
+from ddhmc_jax.mcmc.density import Point, Target
+from ddhmc_jax.mcmc.discrete import draw_discrete
+from ddhmc_jax.mcmc.gibbs import UNIFORMS_PER_ENTRY, sweep
+from ddhmc_jax.mcmc.informed import is_screened, screen_log_ratio
+from ddhmc_jax.mcmc.integrators import energy, jump_path, local_path, split_move
 from ddhmc_jax.mcmc.nuts import NUM_UNIFORMS, nuts_move
-from ddhmc_jax.mcmc.proposal import BROAD, MAIN, Proposal, Standing, standing
-from ddhmc_jax.mcmc.sweep import UNIFORMS_PER_ENTRY, sweep
+from ddhmc_jax.mcmc.proposal import DEFENSIVE, MAIN, Proposal, Responsibility, responsibility
 
 _PLAIN_JUMP_SHARE = 0.15
 _JUMP, _LOCAL = 0, 1
@@ -32,7 +32,7 @@ class DDHMCInfo(NamedTuple):
         step_size: The tuned step size of the local move.
         candidate: The row of the table that is responsible for the new position.
         mover: The row whose tuning the local move used. It is the broad candidate's where the
-            discrete values are not those that the responsible chart was made for.
+            discrete values are not those that the responsible transport was made for.
         jump_accepted: Whether the chain jumped to another candidate.
         screened: Whether a screen turned the jump away before the density was evaluated.
 
@@ -61,11 +61,11 @@ class DDHMCInfo(NamedTuple):
 class _Chain(NamedTuple):
     stage: Int[Array, ""]
     point: Point
-    standing: Standing
+    responsibility: Responsibility
     info: DDHMCInfo
 
 
-class Draws(NamedTuple):
+class Noise(NamedTuple):
     """An iteration's random numbers. On a CPU each separate draw is a loop to compile and run."""
 
     momenta: Float[Array, "2 dim"]
@@ -81,17 +81,17 @@ def transition(
     rng_key: PRNGKeyArray, point: Point, target: Target, proposal: Proposal
 ) -> tuple[Point, DDHMCInfo]:
     """Advance the chain on ``π(d, x) r(k | d, x)``, whose marginal is ``π`` for any table."""
-    draws = draw_all(rng_key, point)
+    draws = draw_noise(rng_key, point)
     if point.d.size:
-        sizes = tuple(law.size for law in proposal.laws)
+        sizes = tuple(distribution.size for distribution in proposal.distributions)
         swept = sweep(target, proposal.groups, sizes, *point[:3], draws.for_sweep)
         point = target.point(point.x, swept.d)
 
-    standings = standing(proposal, point.x, point.d)
-    source = pick(standings.log_responsibility, draws.choices[0])
+    responsibilities = responsibility(proposal, point.x, point.d)
+    source = pick(responsibilities.log_responsibility, draws.choices[0])
     goal = pick(proposal.log_weights, draws.choices[1])
-    plain = (draws.choices[2] < _PLAIN_JUMP_SHARE) | (source == BROAD) | (goal == BROAD)
-    goal_d = draw_discrete(proposal.groups, take_row(proposal.laws, goal), draws.for_jump)
+    plain = (draws.choices[2] < _PLAIN_JUMP_SHARE) | (source == DEFENSIVE) | (goal == DEFENSIVE)
+    goal_d = draw_discrete(proposal.groups, take_row(proposal.distributions, goal), draws.for_jump)
     jump = jump_path(proposal.tuning, source, goal, plain | (source == goal), point.d, goal_d)
 
     # A jump to where the chain stands would change nothing, so one mode costs no jumps.
@@ -106,10 +106,10 @@ def transition(
     # Both stages run through one loop body, so that the model is compiled once for them.
     def advance(chain: _Chain) -> _Chain:
         here, jumping = chain.info.candidate, chain.stage == _JUMP
-        mover = jnp.where(chain.standing.is_typical, here, BROAD)
+        mover = jnp.where(chain.responsibility.is_typical, here, DEFENSIVE)
         tuning = take_row(proposal.tuning, mover)
-        lender = jnp.where(here == BROAD, MAIN, here)
-        chart = take_row(proposal.charts, jnp.where(tuning.borrows, lender, mover))
+        lender = jnp.where(here == DEFENSIVE, MAIN, here)
+        transport = take_row(proposal.transports, jnp.where(tuning.borrows, lender, mover))
         by_nuts = tuning.uses_nuts & ~jumping
         local = local_path(here, chain.point.d, tuning.step_size, draws.jitter, by_nuts)
         path = choose(jumping, jump, local)
@@ -118,12 +118,16 @@ def transition(
         nuts_step = tuning.step_size * jnp.exp(0.1 * draws.jitter[1])
         move = run_if(
             by_nuts,
-            lambda move: nuts_move(target, chart, nuts_step, move.point, momentum, draws.for_nuts),
-            split_move(target, proposal.charts, path, chain.point, momentum),
+            lambda move: nuts_move(
+                target, transport, nuts_step, move.point, momentum, draws.for_nuts
+            ),
+            split_move(target, proposal.transports, path, chain.point, momentum),
         )
         there = path.second.candidate
-        arrival = take_row(standing(proposal, move.point.x, move.point.d), there)
-        accepted = jnp.log(threshold) < move.log_ratio + (arrival.score - chain.standing.score)
+        arrival = take_row(responsibility(proposal, move.point.x, move.point.d), there)
+        accepted = jnp.log(threshold) < move.log_ratio + (
+            arrival.score - chain.responsibility.score
+        )
 
         old_energy = jnp.where(by_nuts, move.energy, energy(chain.point, momentum))
         info = DDHMCInfo(
@@ -138,7 +142,7 @@ def transition(
             jump_accepted=chain.info.jump_accepted | (accepted & (there != here)),
             screened=screened,
         )
-        kept = choose(accepted, (move.point, arrival), (chain.point, chain.standing))
+        kept = choose(accepted, (move.point, arrival), (chain.point, chain.responsibility))
         return _Chain(chain.stage + 1, *kept, info)
 
     real, count, flag = (jnp.zeros((), kind) for kind in (point.x.dtype, jnp.int32, bool))
@@ -146,7 +150,7 @@ def transition(
     statistics = real + 1, flag, flag, -point.logdensity, gradients, real, source, source
     stage = count + jnp.where(stays | screened, _LOCAL, _JUMP)
     chain = _Chain(
-        stage, point, take_row(standings, source), DDHMCInfo(*statistics, flag, screened)
+        stage, point, take_row(responsibilities, source), DDHMCInfo(*statistics, flag, screened)
     )
     last = _LOCAL if point.x.size else _JUMP
     chain = jax.lax.while_loop(lambda chain: chain.stage <= last, advance, chain)
@@ -155,9 +159,9 @@ def transition(
     return chain.point, chain.info
 
 
-def draw_all(rng_key: PRNGKeyArray, point: Point) -> Draws:
+def draw_noise(rng_key: PRNGKeyArray, point: Point) -> Noise:
     dim, discrete = point.x.size, point.d.size
     sizes = 2 * dim + 2, 3, 2, NUM_UNIFORMS, discrete, UNIFORMS_PER_ENTRY * discrete
     for_normals, *rest = jax.lax.split(open_uniforms(rng_key, sum(sizes), point.x.dtype), sizes)
     normals = 2**0.5 * erfinv(2 * for_normals - 1)
-    return Draws(normals[2:].reshape(2, dim), normals[:2], *rest)
+    return Noise(normals[2:].reshape(2, dim), normals[:2], *rest)

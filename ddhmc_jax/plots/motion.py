@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ddhmc_jax.arrays import as_count, check_type
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax._checks import as_count, check_type
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.features.dtw.distance import dtw_path
 from ddhmc_jax.features.energy import energies, hes
 from ddhmc_jax.features.templates import gai, gei, mhi

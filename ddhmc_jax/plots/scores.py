@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ddhmc_jax.arrays import check_type
+from ddhmc_jax._checks import check_type
 from ddhmc_jax.plots.canvas import Axes, axes, legend, name_ticks
 from ddhmc_jax.recognition.evaluation import Evaluation
 from ddhmc_jax.recognition.gallery import Gallery

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ddhmc_jax.arrays import as_positive, check_type
+from ddhmc_jax._checks import as_positive, check_type
 from ddhmc_jax.lds.deconvolution import Deconvolution
 from ddhmc_jax.lds.identification import SparseFit
 from ddhmc_jax.lds.series import as_series

@@ -6,14 +6,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.core import eval_context
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.arrays import as_finite, padded, real_dtype
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax._checks import as_finite
+from ddhmc_jax._jax.compat import eval_context, real_dtype
+from ddhmc_jax._jax.devices import by_shares
+from ddhmc_jax._padding import padded
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.features.dtw.references import References
 from ddhmc_jax.features.dtw.rules import Rules
-from ddhmc_jax.mcmc.devices import by_shares
 from ddhmc_jax.recognition.pathways import Pathway
 
 _CHUNK = 128

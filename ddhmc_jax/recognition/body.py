@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.core import eval_context
 from jaxtyping import Float
 
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax._jax.compat import eval_context
+from ddhmc_jax._progress import progress
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.lds.identification import SparseFit, fit_input, fit_sparse_lds
 from ddhmc_jax.lds.series import default_penalty
 from ddhmc_jax.lds.system import LDS
-from ddhmc_jax.progress import progress
 from ddhmc_jax.recognition.timing import common_rate, resampled
 
 GLOBAL = ("position", "orientation")

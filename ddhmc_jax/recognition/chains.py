@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ddhmc_jax.arrays import bucket, on_cpu
-from ddhmc_jax.mcmc.algorithm import DDHMCState, ddhmc
-from ddhmc_jax.mcmc.guide import choice_proposal, guided
+from ddhmc_jax._jax.devices import on_cpu
+from ddhmc_jax._padding import bucket
+from ddhmc_jax.mcmc.ddhmc import DDHMCState, ddhmc
+from ddhmc_jax.mcmc.informed import choice_proposal, guided
 
 _STEPS_A_CLIP = 200
 _STEPS = (20_000, 200_000)

@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from ddhmc_jax.arrays import as_count, as_flag
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.progress import progress
+from ddhmc_jax._checks import as_count, as_flag
+from ddhmc_jax._progress import progress
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.recognition.body import fit_body, share_systems
 from ddhmc_jax.recognition.gallery import MAX_MATRIX
 from ddhmc_jax.recognition.labels import Clips, as_labels, named_clips

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.tracks import listed
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.tracks import listed
 
 
 def conformed(name: str, clip: object, example: Clip) -> Clip:

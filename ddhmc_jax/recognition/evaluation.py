@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ddhmc_jax.arrays import check_choice, check_type
+from ddhmc_jax._checks import check_choice, check_type
 from ddhmc_jax.recognition.calibration import calibrate
 from ddhmc_jax.recognition.gallery import Gallery
 from ddhmc_jax.recognition.labels import Clips, as_labels, named_clips

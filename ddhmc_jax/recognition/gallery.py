@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jax.core import eval_context
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import as_flag, check_choice
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.progress import progress
+from ddhmc_jax._checks import as_flag, check_choice
+from ddhmc_jax._jax.compat import eval_context
+from ddhmc_jax._progress import progress
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.recognition.bank import Bank, feature_of
 from ddhmc_jax.recognition.body import SharedSystems, share_systems
 from ddhmc_jax.recognition.calibration import Calibration, calibrate

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from ddhmc_jax.arrays import check_choice, check_type
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.infer.guide import SiteGuide
+from ddhmc_jax._checks import check_choice, check_type
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.infer.informed import SiteWeights
 from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.model import Model
 from ddhmc_jax.recognition.gallery import Gallery
@@ -51,7 +51,7 @@ class DDHMCMotion(DDHMC):
         check_type("site", site, str)
         motion = _chosen(gallery, "pathway", pathway, "motion")
         log_weights = gallery.log_weights(query, motion, estimator)
-        self._options = replace(self._options, guide=SiteGuide(site, log_weights, None))
+        self._options = replace(self._options, guide=SiteWeights(site, log_weights, None))
 
 
 class DDHMCShape(DDHMC):
@@ -101,7 +101,7 @@ class DDHMCShape(DDHMC):
             _chosen(gallery, "screen", screen, "motion"),
         )
         log_screen = gallery.log_weights(query, form) + gallery.log_weights(query, motion)
-        guide = SiteGuide(site, gallery.log_weights(query, form, estimator), log_screen)
+        guide = SiteWeights(site, gallery.log_weights(query, form, estimator), log_screen)
         self._options = replace(self._options, guide=guide)
 
     @property

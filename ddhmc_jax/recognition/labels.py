@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.clips.clip import Clip
 
 Clips = Iterable[Clip] | Mapping[Any, Clip]
 

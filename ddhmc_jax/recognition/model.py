@@ -10,8 +10,8 @@ import numpyro
 from jaxtyping import Array
 from numpyro import distributions as dist
 
-from ddhmc_jax.arrays import check_type
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax._checks import check_type
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.recognition.gallery import Gallery
 from ddhmc_jax.recognition.timing import spaced
 

@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-from ddhmc_jax.arrays import check_choice
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax._checks import check_choice
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.features.dtw.rules import EUCLIDEAN, KENDALL
 from ddhmc_jax.features.energy import MAX_SMOOTHING, hes
 from ddhmc_jax.features.hog import hog

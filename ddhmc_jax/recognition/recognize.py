@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from ddhmc_jax.arrays import as_count, check_choice, check_type
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax._checks import as_count, check_choice, check_type
+from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.recognition import fusion
 from ddhmc_jax.recognition.calibration import Calibration
 from ddhmc_jax.recognition.chains import sampled_shares

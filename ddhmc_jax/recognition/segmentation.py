@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from ddhmc_jax.arrays import as_flag, as_positive, check_choice
-from ddhmc_jax.features.clip import Clip
-from ddhmc_jax.features.tracks import filled
+from ddhmc_jax._checks import as_flag, as_positive, check_choice
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.clips.tracks import filled
 from ddhmc_jax.lds.identification import fit_sparse_lds
 from ddhmc_jax.lds.series import apparent_period, as_series, unwrapped
 from ddhmc_jax.recognition.body import BodyFit, body_parts, fit_body, whole_pose

@@ -10,7 +10,7 @@ import numpyro
 from jaxtyping import Float
 from numpyro import distributions as dist
 
-from ddhmc_jax.arrays import as_count, as_positive
+from ddhmc_jax._checks import as_count, as_positive
 from ddhmc_jax.lds.deconvolution import check_system, deconvolve
 from ddhmc_jax.lds.series import as_series, noise_level
 from ddhmc_jax.lds.system import LDS

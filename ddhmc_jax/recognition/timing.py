@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ddhmc_jax.features.clip import Clip
+from ddhmc_jax.clips.clip import Clip
 
 _TYPICAL_FRAMES = 48
 

@@ -7,15 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.arrays import (
-    AnyArray,
-    as_count,
-    as_finite,
-    as_numbers,
-    is_traced,
-    namespace,
-    padded,
-)
+from ddhmc_jax._checks import as_count, as_finite, as_numbers
+from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace
+from ddhmc_jax._padding import padded
 from ddhmc_jax.features.dtw.pair import Front, Pair, front_for, pair_distance, pair_path
 from ddhmc_jax.features.dtw.references import References, Series, packed_pair
 from ddhmc_jax.features.dtw.rules import Cost, Rules, checked_rules

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.arrays import bucket, is_traced, on_cpu
+from ddhmc_jax._jax.compat import is_traced
+from ddhmc_jax._jax.devices import on_cpu
+from ddhmc_jax._padding import bucket
 from ddhmc_jax.features.dtw.rules import Rules, band_limits
 
 MAX_PATH_CELLS = 2**28

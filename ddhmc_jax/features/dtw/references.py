@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jax.core import eval_context
 from jaxtyping import Float, Int
 
-from ddhmc_jax.arrays import aligned, as_finite, bucket, padded, padded_offsets, real_dtype
+from ddhmc_jax._checks import as_finite
+from ddhmc_jax._jax.compat import eval_context, real_dtype
+from ddhmc_jax._padding import aligned, bucket, padded, padded_offsets
+from ddhmc_jax._progress import progress
 from ddhmc_jax.features.dtw.pair import Pair, front_for, pair_distance
 from ddhmc_jax.features.dtw.rules import EUCLIDEAN, Rules
 from ddhmc_jax.features.dtw.tile import query_room, tile_distances, uses_products
-from ddhmc_jax.progress import progress
 
 _LANES = 256
 _FEW_LANES = 32

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ddhmc_jax.arrays import AnyArray, as_count, check_choice
+from ddhmc_jax._checks import as_count, check_choice
+from ddhmc_jax._jax.compat import AnyArray
 from ddhmc_jax.features.shape import preshape, root, shape_angle_between
 
 Cost = str | Callable[[Array, Array], Float[Array, ""]]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ddhmc_jax.arrays import on_cpu
+from ddhmc_jax._jax.devices import on_cpu
 from ddhmc_jax.features.dtw.rules import EUCLIDEAN, KENDALL, Rules, band_limits
 from ddhmc_jax.features.shape import preshape, probes, shape_angle
 

@@ -1,0 +1,1 @@
+"""Plumbing around JAX. Any folder may import it."""

@@ -1,0 +1,108 @@
+"""Work spread over all of JAX's devices, on one host or many. Every host gets the whole result."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Float, Int, PyTree
+
+from ddhmc_jax._checks import check_function
+from ddhmc_jax._jax.compat import is_traced, real_dtype
+from ddhmc_jax._jax.control import Tree
+
+
+def spread(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:
+    """Map a function over a leading axis, a share on each device. Use it as a ``chain_method``.
+
+    It compiles once, takes any number of chains, and no chain waits for another. On several
+    hosts, all must make the same call.
+
+    Example:
+        >>> import numpy as np, ddhmc_jax as dd
+        >>> dd.spread(lambda x: 2 * x)(np.arange(3)).tolist()
+        [0, 2, 4]
+    """
+    check_function("function", function)
+    shared = in_shares(lambda _, rows: jax.lax.map(function, rows))
+    return lambda rows: shared(None, rows)
+
+
+def in_shares(batched: Callable[[PyTree, PyTree], PyTree]) -> Callable[[PyTree, PyTree], PyTree]:
+    """``batched(common, rows)``, compiled, with each device given some of the rows."""
+    if jax.device_count() == 1:
+        return jax.jit(batched)
+    mesh = Mesh(np.array(jax.devices()), ("rows",))
+    whole, share = PartitionSpec(), PartitionSpec("rows")
+
+    def padded_call(common: PyTree, rows: PyTree) -> PyTree:
+        count = len(jax.tree.leaves(rows)[0])
+        picks = np.resize(np.arange(count), count + -count % mesh.size)
+        specs: dict[str, Any] = {"in_specs": (whole, share), "out_specs": share}
+        mapped = jax.shard_map(batched, mesh=mesh, check_vma=False, **specs)
+        results = mapped(common, jax.tree.map(lambda leaf: leaf[picks], rows))
+        return jax.tree.map(lambda leaf: leaf[:count], results)
+
+    compiled = jax.jit(padded_call, out_shardings=NamedSharding(mesh, whole))
+    return lambda common, rows: jax.tree.map(_local, compiled(common, rows))
+
+
+def on_cpu(compiled: Callable[..., Tree]) -> Callable[..., Tree]:
+    """For a long loop of small steps, at each of which a GPU would launch kernels."""
+
+    @wraps(compiled, updated=())
+    def call(*arguments: Any) -> Tree:
+        if jax.default_backend() == "cpu":
+            return compiled(*arguments)
+        with jax.default_device("cpu"):
+            return compiled(*arguments)
+
+    return call
+
+
+def outside_devices() -> Any:
+    """A context for work that is done at once, even while a spread function is being traced."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+
+
+def by_shares(
+    columns_of: Callable[[Int[np.ndarray, " members"]], np.ndarray], rows: int, columns: int
+) -> Float[np.ndarray, "rows columns"]:
+    """A table whose columns are dealt to the devices, for work that Python steers."""
+    table, devices, is_wide = (
+        np.zeros((rows, columns)),
+        jax.devices(),
+        real_dtype() == np.float64,
+    )
+
+    def fill(device: Any) -> None:
+        members = np.arange(devices.index(device), columns, len(devices))
+        with jax.default_device(device), jax.enable_x64(is_wide):
+            table[:, members] = columns_of(members)
+
+    with ThreadPoolExecutor(jax.local_device_count()) as pool:
+        list(pool.map(fill, jax.local_devices()))
+    return from_each_host(table).sum(0)
+
+
+def from_each_host(values: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "hosts *shape"]:
+    if jax.process_count() == 1:
+        return values[None]
+    from jax.experimental.multihost_utils import process_allgather
+
+    with jax.enable_x64():
+        return np.asarray(process_allgather(values))
+
+
+def _local(leaf: Any) -> Any:
+    """An ordinary array, tied to no device."""
+    if is_traced(leaf):
+        return leaf
+    if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        data = _local(jax.random.key_data(leaf))
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+    return jax.device_put(np.asarray(leaf))

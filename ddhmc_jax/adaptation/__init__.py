@@ -1,0 +1,1 @@
+"""Step sizes, transports and weights from draws."""

@@ -1,0 +1,1 @@
+"""Clips, and how tracks, masks and tables become one."""

@@ -1,0 +1,112 @@
+"""A pytree position as two flat vectors: its real leaves, and its integer leaves."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from ddhmc_jax._jax.compat import AnyArray
+
+LogDensity = Callable[[PyTree], PyTree]
+"""A log density, as a scalar or as any pytree of terms that add up to it."""
+
+FlatTerms = Callable[[Float[Array, " dim"], Int[Array, " discrete"]], list[Array]]
+
+MAX_VALUES = 2**20
+
+
+def check_size(position: PyTree) -> None:
+    if sum(map(np.size, jax.tree.leaves(position))) > MAX_VALUES:
+        raise ValueError(f"A model or `position` may have at most {MAX_VALUES:,} unknowns.")
+
+
+class Layout:
+    """Vectors may carry leading axes. Pass ``xp=numpy`` to work without compiling anything."""
+
+    def __init__(self, position: PyTree) -> None:
+        leaves, self._structure = jax.tree.flatten(position)
+        if not sum(map(np.size, leaves)):
+            raise ValueError("`position` holds no values.")
+        check_size(position)
+        self.leaves = [jax.ShapeDtypeStruct(np.shape(a), jnp.result_type(a)) for a in leaves]
+        self.is_real = [jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in self.leaves]
+        self.dtype = jnp.result_type(float, *(leaf.dtype for leaf in self.leaves))
+        self.dim, self.num_discrete = (
+            sum(leaf.size for leaf in self._of_kind(self.leaves, real)) for real in (True, False)
+        )
+
+    def split(
+        self, position: PyTree, xp: Any = jnp
+    ) -> tuple[Float[AnyArray, "*batch dim"], Int[AnyArray, "*batch discrete"]]:
+        leaves = self._structure.flatten_up_to(position)
+        leaves = [xp.asarray(a, like.dtype) for a, like in zip(leaves, self.leaves, strict=True)]
+        batch = leaves[0].shape[: leaves[0].ndim - self.leaves[0].ndim]
+        flat = [a.reshape(*batch, like.size) for a, like in zip(leaves, self.leaves, strict=True)]
+        x, d = (
+            xp.concatenate(self._of_kind(flat, real) or [xp.zeros((*batch, 0))], axis=-1)
+            for real in (True, False)
+        )
+        return x.astype(self.dtype), d.astype(np.int32)
+
+    def merge(
+        self, x: Float[AnyArray, "*batch dim"], d: Int[AnyArray, "*batch discrete"]
+    ) -> PyTree:
+        leaves, used = [], {True: 0, False: 0}
+        for like, real in zip(self.leaves, self.is_real, strict=True):
+            piece = (x if real else d)[..., used[real] : used[real] + like.size]
+            leaves.append(piece.reshape(x.shape[:-1] + like.shape).astype(like.dtype))
+            used[real] += like.size
+        return self._structure.unflatten(leaves)
+
+    def discrete_ranges(self, ranges: PyTree) -> list[tuple[tuple[int, ...], Any]]:
+        """The shape of each integer leaf, with what ``ranges`` holds in its place."""
+        entries = (
+            [None] * len(self.leaves) if ranges is None else self._structure.flatten_up_to(ranges)
+        )
+        if not all(isinstance(entry, range | None) for entry in entries):
+            raise TypeError("`ranges` must hold a `range` or None for each leaf of `position`.")
+        pairs = [
+            (like.shape, range(2) if like.dtype == bool else entry)
+            for like, entry in zip(self.leaves, entries, strict=True)
+        ]
+        return [pair for pair in self._of_kind(pairs, False) if math.prod(pair[0])]
+
+    def flatten(self, logdensity_fn: LogDensity) -> "Target":
+        def terms(x: Array, d: Array) -> list[Array]:
+            leaves = jax.tree.leaves(logdensity_fn(self.merge(x, d)))
+            return [jnp.asarray(leaf, self.dtype) for leaf in leaves]
+
+        return Target(terms)
+
+    def _of_kind(self, items: list, real: bool) -> list:
+        return [item for item, kind in zip(items, self.is_real, strict=True) if kind == real]
+
+
+class Point(NamedTuple):
+    x: Float[AnyArray, " dim"]
+    d: Int[AnyArray, " discrete"]
+    logdensity: Float[AnyArray, ""]
+    gradient: Float[AnyArray, " dim"]
+
+
+class Target(NamedTuple):
+    """The density on flat vectors."""
+
+    term_arrays: FlatTerms
+
+    def traced_once(self) -> "Target":
+        """However often the kernel calls it, the user's function is traced once."""
+        return Target(jax.jit(self.term_arrays))
+
+    def logdensity(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Float[Array, ""]:
+        return sum((terms.sum() for terms in self.term_arrays(x, d)), jnp.zeros((), x.dtype))
+
+    def terms(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Float[Array, " terms"]:
+        return jnp.concatenate([terms.ravel() for terms in self.term_arrays(x, d)])
+
+    def point(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Point:
+        return Point(x, d, *jax.value_and_grad(self.logdensity)(x, d))

@@ -1,0 +1,117 @@
+"""Each candidate's distribution over the discrete values: a product that never depends on x."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ddhmc_jax._jax.compat import AnyArray
+from ddhmc_jax._jax.control import pick
+
+RARE = 0.01
+"""The share of a distribution's draws that stray from what the search saw, so that it covers everything."""
+
+
+class Categorical(NamedTuple):
+    """A probability for each value of each entry. Values count from the lowest."""
+
+    log_probs: Float[AnyArray, "*table entries values"]
+
+    def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*table entries"]:
+        xp = self.log_probs.__array_namespace__()
+        if self.log_probs.shape[-1] <= 4:
+            return xp.where(values[:, None] == xp.arange(self.size), self.log_probs, 0).sum(-1)
+        return self.log_probs[..., xp.arange(values.size), values]
+
+    def draw(self, uniforms: Float[Array, " entries"]) -> Int[Array, " entries"]:
+        return pick(self.log_probs, uniforms)
+
+    @property
+    def size(self) -> int:
+        return self.log_probs.shape[-1]
+
+
+class DiscreteLogistic(NamedTuple):
+    """A rounded logistic distribution on all the integers, for entries with no usable range."""
+
+    center: Float[AnyArray, "*table entries"]
+    scale: Float[AnyArray, "*table entries"]
+
+    def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*table entries"]:
+        xp = self.center.__array_namespace__()
+        offset, half = (values - self.center) / self.scale, 0.5 / self.scale
+        tails = xp.logaddexp(0, offset - half) + xp.logaddexp(0, -offset - half)
+        return xp.log(-xp.expm1(-2 * half)) - tails
+
+    def draw(self, uniforms: Float[Array, " entries"]) -> Int[Array, " entries"]:
+        spread = self.scale * (jnp.log(uniforms) - jnp.log1p(-uniforms))
+        return jnp.round(self.center + spread).astype(jnp.int32)
+
+    @property
+    def size(self) -> None:
+        return None
+
+
+Distribution = Categorical | DiscreteLogistic
+
+
+class Surrogate(NamedTuple):
+    """A cheap guess at the log posterior of each value, for the entries that it applies to."""
+
+    applies: Bool[AnyArray, " entries"]
+    log_scores: Float[AnyArray, " values"]
+
+
+class Group(NamedTuple):
+    """Discrete entries with the same number of values, and how to update them.
+
+    Attributes:
+        members: Their places in the flat vector of discrete values.
+        low: Their lowest values.
+        reach: The longest step that a Metropolis update proposes.
+        colours: Entries of one colour share no term of the density, so they update together.
+        owners: For each colour and term, the entry that it depends on, or ``entries`` for none.
+            Both are None where entries must update one at a time.
+    """
+
+    members: Int[AnyArray, " entries"]
+    low: Int[AnyArray, " entries"]
+    reach: Float[AnyArray, " entries"]
+    colours: Int[AnyArray, " entries"] | None
+    owners: Int[AnyArray, "colours terms"] | None
+    screen: Surrogate | None = None
+
+    def read(self, d: Int[AnyArray, "*batch discrete"]) -> Int[AnyArray, "*batch entries"]:
+        return (d if d.shape[-1] == self.members.size else d[..., self.members]) - self.low
+
+    def write(self, d: Int[Array, " discrete"], values: Int[Array, " entries"]) -> Array:
+        values = (values + self.low).astype(jnp.int32)
+        return values if d.size == values.size else jnp.asarray(d).at[self.members].set(values)
+
+
+def score(
+    groups: tuple[Group, ...],
+    distributions: tuple[Distribution, ...],
+    d: Int[AnyArray, " discrete"],
+) -> tuple[Float[AnyArray, "*table"], AnyArray]:
+    """``log g(d)``, and whether ``d`` is among the values that the transport was made for."""
+    total, typical = 0.0, True
+    for group, distribution in zip(groups, distributions, strict=True):
+        log_probs = distribution.log_prob(group.read(d))
+        total += log_probs.sum(-1)
+        floor = RARE / (d.size * (distribution.size or 100))
+        typical &= log_probs.min(-1) > log_probs.__array_namespace__().log(2 * floor)
+    return total, typical
+
+
+def draw_discrete(
+    groups: tuple[Group, ...],
+    distributions: tuple[Distribution, ...],
+    uniforms: Float[Array, " discrete"],
+) -> Int[Array, " discrete"]:
+    """Draw from one candidate's distributions."""
+    d, used = jnp.zeros(uniforms.size, jnp.int32), 0
+    for group, distribution in zip(groups, distributions, strict=True):
+        d = group.write(d, distribution.draw(uniforms[used : used + group.members.size]))
+        used += group.members.size
+    return d

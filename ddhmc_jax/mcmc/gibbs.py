@@ -1,0 +1,158 @@
+"""Metropolis-within-Gibbs updates of the discrete values, with the continuous ones fixed.
+
+Entries that seem independent update together. That guess only shapes a proposal, which is then
+tested against the whole density, so a wrong guess costs acceptance and never exactness.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ddhmc_jax._jax.compat import AnyArray
+from ddhmc_jax._jax.control import choose, pick, take_row
+from ddhmc_jax.mcmc.density import Target
+from ddhmc_jax.mcmc.discrete import Group
+
+MAX_ENUMERATED = 32
+UNIFORMS_PER_ENTRY = 4
+
+
+class Swept(NamedTuple):
+    """New values. Where a group was enumerated, its conditional probabilities come too."""
+
+    d: Int[AnyArray, " discrete"]
+    logdensity: Float[AnyArray, ""]
+    conditionals: tuple[Float[AnyArray, "entries values"] | None, ...]
+
+
+class _Update(NamedTuple):
+    """The density as a function of one group's values, and the random numbers to move them."""
+
+    target: Target
+    x: Float[Array, " dim"]
+    d: Int[Array, " discrete"]
+    group: Group
+    size: int | None
+    uniforms: Float[Array, "4 entries"]
+    greedy: Bool[ArrayLike, ""]
+
+    def logdensity(self, values: Array) -> Float[Array, ""]:
+        return _or_impossible(self.target.logdensity(self.x, self.group.write(self.d, values)))
+
+    def own_terms(self, values: Array, colour: Array) -> Float[Array, " entries"]:
+        terms = self.target.terms(self.x, self.group.write(self.d, values))
+        owners = jnp.asarray(take_row(self.group.owners, colour))
+        return _or_impossible(jax.ops.segment_sum(terms, owners, values.size))
+
+    def shifted(self, values: Array, offsets: Array) -> Array:
+        return values + offsets if self.size is None else (values + offsets) % self.size
+
+    def offsets(self) -> Int[Array, " entries"]:
+        """Symmetric steps: of any length up to the reach, or to any other value in the range."""
+        kind, amount = self.uniforms[:2]
+        near = jnp.exp(amount * jnp.log1p(self.group.reach)).astype(jnp.int32)
+        near = jnp.where(kind < 0.5, near, -near)
+        if self.size is None:
+            return near
+        anywhere = 1 + (amount * (self.size - 1)).astype(jnp.int32)
+        return jnp.where((self.size <= 4) | (jnp.abs(kind - 0.5) < 0.25), anywhere, near)
+
+    def settle(self, old: tuple, new: tuple, log_odds_back: Array, index: Array) -> tuple:
+        """The Metropolis test of ``(values, logdensity)``. A greedy one takes any gain."""
+        threshold = jnp.log(take_row(self.uniforms[3], index)) - log_odds_back
+        return choose(new[1] - old[1] > jnp.where(self.greedy, 0, threshold), new, old)
+
+
+def sweep(
+    target: Target,
+    groups: tuple[Group, ...],
+    sizes: tuple[int | None, ...],
+    x: Float[Array, " dim"],
+    d: Int[Array, " discrete"],
+    logdensity: Float[Array, ""],
+    uniforms: Float[Array, " uniforms"],
+    greedy: Bool[ArrayLike, ""] = False,
+) -> Swept:
+    """Update every entry once. The search sets ``greedy`` to lbfgs instead of sample."""
+    uniforms, used, conditionals = uniforms.reshape(UNIFORMS_PER_ENTRY, -1), 0, []
+    for group, size in zip(groups, sizes, strict=True):
+        own = uniforms[:, used : used + group.members.size]
+        used += group.members.size
+        update, state = _Update(target, x, d, group, size, own, greedy), (group.read(d), logdensity)
+        probabilities = None
+        if group.owners is None:
+            state = _one_at_a_time(update, state)
+        elif size is not None and size <= MAX_ENUMERATED:
+            state, probabilities = _enumerated(update, state, len(group.owners), size)
+        else:
+            state = _side_by_side(update, state, len(group.owners))
+        d, logdensity = group.write(d, state[0]), state[1]
+        conditionals.append(probabilities)
+    return Swept(d, logdensity, tuple(conditionals))
+
+
+def _one_at_a_time(update: _Update, state: tuple) -> tuple:
+    offsets = update.offsets()
+    # A chain that must propose a change could flip for ever in step, so it sometimes waits.
+    offsets = jnp.where(update.uniforms[2] < 0.05, 0, offsets)
+
+    def step(index: Array, state: tuple) -> tuple:
+        trial = update.shifted(state[0], jnp.where(jnp.arange(offsets.size) == index, offsets, 0))
+        return update.settle(state, (trial, update.logdensity(trial)), jnp.zeros(()), index)
+
+    return jax.lax.fori_loop(0, offsets.size, step, state)
+
+
+def _enumerated(update: _Update, state: tuple, colours: int, size: int) -> tuple[tuple, Array]:
+    """One evaluation for each value gives every entry's conditional distribution."""
+
+    def step(colour: Array, carry: tuple[tuple, Array]) -> tuple[tuple, Array]:
+        state, probabilities = carry
+        values, moving = state[0], update.group.colours == colour
+        logits = jax.lax.map(
+            lambda value: update.own_terms(jnp.where(moving, value, values), colour),
+            jnp.arange(size, dtype=jnp.int32),
+        ).T
+        log_probs = jax.nn.log_softmax(jnp.maximum(logits, jnp.finfo(logits.dtype).min))
+        drawn = jnp.where(update.greedy, log_probs.argmax(1), pick(log_probs, update.uniforms[0]))
+        trial = jnp.where(moving, drawn, values).astype(jnp.int32)
+        old, new = (jnp.arange(size) == chosen[:, None] for chosen in (values, trial))
+        back = jnp.sum(jnp.where(old & ~new, log_probs, 0) - jnp.where(new & ~old, log_probs, 0))
+        state = update.settle(state, (trial, update.logdensity(trial)), back, colour)
+        return state, jnp.where(jnp.asarray(moving)[:, None], jnp.exp(log_probs), probabilities)
+
+    blank = jnp.zeros((state[0].size, size), update.x.dtype)
+    return jax.lax.fori_loop(0, colours, step, (state, blank))
+
+
+def _side_by_side(update: _Update, state: tuple, colours: int) -> tuple:
+    """A Metropolis step for every entry at once, in five evaluations."""
+
+    def step(colour: Array, state: tuple) -> tuple:
+        values = state[0]
+        offsets = jnp.where(update.group.colours == colour, update.offsets(), 0)
+
+        def gains(values: Array, offsets: Array) -> Array:
+            pair = jnp.stack([values, update.shifted(values, offsets)])
+            before, after = jax.lax.map(lambda values: update.own_terms(values, colour), pair)
+            return jnp.where(offsets == 0, 0, _or_impossible(after - before))
+
+        forth = gains(values, offsets)
+        taken = forth > jnp.where(update.greedy, 0, jnp.log(update.uniforms[2]))
+        trial = update.shifted(values, jnp.where(taken, offsets, 0))
+        back = gains(trial, jnp.where(taken, -offsets, offsets))
+
+        def log_chance(gain: Array) -> Array:
+            gain = jnp.minimum(gain, 0)
+            return jnp.where(taken, gain, jnp.log(-jnp.expm1(gain)))
+
+        log_odds_back = jnp.sum(log_chance(back) - log_chance(forth))
+        return update.settle(state, (trial, update.logdensity(trial)), log_odds_back, colour)
+
+    return jax.lax.fori_loop(0, colours, step, state)
+
+
+def _or_impossible(log_value: Array) -> Array:
+    return jnp.where(log_value < jnp.inf, log_value, -jnp.inf)

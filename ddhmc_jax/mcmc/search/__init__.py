@@ -1,1 +1,0 @@
-"""The search for modes. NumPy steers; JAX evaluates the density in batches."""

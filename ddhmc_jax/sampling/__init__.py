@@ -1,0 +1,1 @@
+"""A run, from a model to its result. It knows no front end."""

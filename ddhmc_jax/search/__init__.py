@@ -1,0 +1,1 @@
+"""From a density to its modes."""

@@ -1,0 +1,147 @@
+"""The discrete side of the search: ascents, a distribution for each basin, and neighbours to try."""
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int, PyTree
+
+from ddhmc_jax._jax.program import Program
+from ddhmc_jax.mcmc.discrete import RARE, Categorical, DiscreteLogistic, Distribution, Group
+from ddhmc_jax.mcmc.gibbs import MAX_ENUMERATED, UNIFORMS_PER_ENTRY, Swept, sweep
+from ddhmc_jax.mcmc.transports import Affine
+from ddhmc_jax.search.batched import Rows
+from ddhmc_jax.search.starts import Starts
+
+_LABELS = 64
+_PLAUSIBLE = 0.05
+_LAW_DRAWS = 128
+_METROPOLIS_SWEEPS = 12
+
+
+class DiscreteSearch:
+    def __init__(self, starts: Starts, bases: Rows) -> None:
+        """``bases`` are a few points of finite density at which to probe the model's structure."""
+        self.density, self.rng = density, rng = starts.density, starts.rng
+        self.sizes, self.groups = starts.domain.group_sizes, ()
+        if not self.sizes:
+            self.defensive_distributions = ()
+            return
+        terms = Program(density.target.terms, *density.example).batched(quick=True)
+        groups = starts.domain.plan(lambda *rows: density.in_batches(terms, *rows), bases, rng)
+        seen = np.concatenate([starts.discrete_draws, bases.d])
+        self.defensive_distributions = tuple(
+            map(_defensive_distribution, (g.read(seen) for g in groups), self.sizes)
+        )
+        self.groups = tuple(
+            group._replace(reach=10 * distribution.scale)
+            if isinstance(distribution, DiscreteLogistic)
+            else group
+            for group, distribution in zip(groups, self.defensive_distributions, strict=True)
+        )
+        groups = as_device_types(self.groups, density.dtype)
+
+        def sweep_once(x: Array, d: Array, height: Array, uniforms: Array, greedy: Array) -> Swept:
+            return sweep(density.target, groups, self.sizes, x, d, height, uniforms, greedy)
+
+        self._uniforms = UNIFORMS_PER_ENTRY * density.layout.num_discrete
+        blanks = np.zeros((), density.dtype), np.zeros(self._uniforms, density.dtype), np.True_
+        self._sweep = Program(sweep_once, *density.example, *blanks).batched()
+        few_values = all(size and size <= MAX_ENUMERATED for size in self.sizes)
+        self._repeats = 1 if few_values else _METROPOLIS_SWEEPS
+        self._evaluations = sum(
+            g.members.size if g.owners is None else len(g.owners) * min(size or 5, MAX_ENUMERATED)
+            for g, size in zip(self.groups, self.sizes, strict=True)
+        )
+
+    def sweeps(self, rows: Rows, greedy: bool, repeats: int = 1) -> Swept:
+        swept = Swept(rows.d, self.density(*rows)[0], ())
+        for _ in range(repeats * self._repeats):
+            uniforms = self.rng.uniform(1e-7, 1 - 1e-7, (rows.size, self._uniforms))
+            columns = rows.x, swept.d, swept.logdensity, uniforms, np.full(rows.size, greedy)
+            swept = self.density.in_batches(self._sweep, *columns)
+            self.density.evaluations += rows.size * self._evaluations // 4
+        return swept
+
+    def distributions_near(
+        self, transport: Affine, d: Int[np.ndarray, " discrete"]
+    ) -> tuple[Distribution, ...]:
+        """How the discrete values vary about ``d`` while x ranges over the transport."""
+        if not self.groups:
+            return ()
+        count = min(_LAW_DRAWS, 4 * self.density.width)
+        noise = self.rng.normal(size=(count // 2, self.density.dim))
+        x = transport.forward(np.concatenate([noise, -noise]))
+        swept = self.sweeps(Rows(x, np.tile(d, (count, 1))), greedy=False, repeats=2)
+        return tuple(
+            _fitted_distribution(group, size, swept.d, conditionals, d)
+            for group, size, conditionals in zip(
+                self.groups, self.sizes, swept.conditionals, strict=True
+            )
+        )
+
+    @property
+    def has_labels(self) -> bool:
+        return any(map(_are_labels, self.groups))
+
+    def neighbours(
+        self, d: Int[np.ndarray, " discrete"], distributions: tuple[Distribution, ...], most: int
+    ) -> tuple[Int[np.ndarray, "rows discrete"], bool]:
+        """Changes of one entry to a value that the distributions rule out, and whether those are all."""
+        changes = [np.zeros((0, 2), int)]
+        for group, distribution in zip(self.groups, distributions, strict=True):
+            if _are_labels(group):
+                continue
+            if isinstance(distribution, Categorical):
+                best = distribution.log_probs.max(1, keepdims=True)
+                entries, values = np.nonzero(distribution.log_probs < best + np.log(_PLAUSIBLE))
+            else:
+                entries = np.tile(np.arange(group.members.size), 2)
+                steps = np.ceil(np.concatenate([-6 * distribution.scale, 6 * distribution.scale]))
+                values = group.read(d)[entries] + steps.astype(int)
+            changes.append(np.stack([group.members[entries], group.low[entries] + values], 1))
+        changes = self.rng.permutation(np.concatenate(changes))
+        neighbours = np.tile(d, (len(changes[:most]), 1))
+        neighbours[np.arange(len(neighbours)), changes[:most, 0]] = changes[:most, 1]
+        return neighbours, len(changes) <= most
+
+
+def as_device_types(tree: PyTree, dtype: np.dtype) -> PyTree:
+    kinds = {"f": dtype, "i": np.int32, "b": bool}
+    return jax.tree.map(lambda array: array.astype(kinds[array.dtype.kind]), tree)
+
+
+def _are_labels(group: Group) -> bool:
+    """Many entries that update together. One of them alone hardly moves the continuous values."""
+    return group.owners is not None and group.members.size > _LABELS
+
+
+def _defensive_distribution(
+    values: Int[np.ndarray, "rows entries"], size: int | None
+) -> Distribution:
+    if size is not None:
+        return Categorical(np.full((values.shape[1], size), -np.log(size)))
+    low, center, high = np.quantile(values, [0.01, 0.5, 1.0], axis=0)
+    return DiscreteLogistic(center, 1 + (high - low) / 4)
+
+
+def _fitted_distribution(
+    group: Group,
+    size: int | None,
+    draws: np.ndarray,
+    conditionals: np.ndarray | None,
+    d: np.ndarray,
+) -> Distribution:
+    values, entries = group.read(draws), np.arange(group.members.size)
+    if size is None:
+        return DiscreteLogistic(values.mean(0), 0.1 + 0.6 * values.std(0))
+    if conditionals is None:
+        shares = np.zeros((entries.size, size))
+        np.add.at(shares, (entries, values), 1 / len(values))
+    else:
+        shares = conditionals.mean(0, dtype=float)
+    cut = _PLAUSIBLE * shares.max(1)
+    shares[entries, group.read(d)] = np.maximum(shares[entries, group.read(d)], cut)
+    if not _are_labels(group):
+        # A seldom seen value may need another transport, so it is left to other candidates.
+        shares[shares < cut[:, None]] = 0
+    rare = RARE / d.size
+    return Categorical(np.log((1 - rare) * shares / shares.sum(1, keepdims=True) + rare / size))

@@ -1,0 +1,197 @@
+"""The basins found so far: which one a peak belongs to, and how much mass each holds."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import softmax
+
+from ddhmc_jax.mcmc.discrete import Distribution, score
+from ddhmc_jax.mcmc.transports import Affine
+from ddhmc_jax.search.batched import Rows
+from ddhmc_jax.search.discrete import DiscreteSearch
+from ddhmc_jax.search.gaussian_fit import ALWAYS_DENSE, MAX_DENSE, Fit, Fitter
+
+NEGLIGIBLE = 12.0
+_PATIENCE = 16
+_SHALLOW_VALLEY = 0.5
+# Closer together near the ends, where a narrow peak has its valley.
+_SEGMENT = np.sin(np.linspace(0, np.pi / 2, 16))[:, None] ** 2
+
+
+@dataclass(eq=False)
+class Basin:
+    """A peak with its local transport, the best fit to the mass around it, and the starts it drew.
+
+    Attributes:
+        log_discrete_mass: How much the discrete values near the peak's add to its log mass.
+        surveyed: Whether every neighbouring discrete value was tried, or None if none was.
+    """
+
+    peak: Affine
+    height: float
+    fit: Fit
+    distributions: tuple[Distribution, ...] = ()
+    log_discrete_mass: float = 0.0
+    hits: int = 0
+    surveyed: bool | None = None
+
+    @property
+    def log_mass(self) -> float:
+        return self.fit.log_mass + self.log_discrete_mass
+
+
+class ModeSet:
+    def __init__(
+        self,
+        fitter: Fitter,
+        discrete: DiscreteSearch,
+        scale: Float[np.ndarray, " dim"],
+        most_at_once: int,
+    ) -> None:
+        self.fitter, self.discrete, self.density = fitter, discrete, fitter.density
+        self.scale, self.most_at_once = scale, most_at_once
+        self.basins: list[Basin] = []
+        self.dense = 0 < self.density.dim <= ALWAYS_DENSE
+
+    @property
+    def worth(self) -> float:
+        """The log mass below which a basin does not matter."""
+        return max((basin.log_mass for basin in self.basins), default=-np.inf) - NEGLIGIBLE
+
+    def add_peaks(self, peaks: Rows, heights: Float[np.ndarray, " rows"], hit: bool = True) -> None:
+        """Count each peak as a hit on its basin, and transport the basins that are new."""
+        left = np.argsort(-heights)
+        left = left[np.isfinite(heights[left])]
+
+        def claim(basin: Basin, left: np.ndarray) -> np.ndarray:
+            own = np.sum(basin.peak.inverse(peaks.x[left]) ** 2, axis=1) < 1
+            own &= np.all(peaks.d[left] == basin.fit.d, axis=1)
+            basin.hits += hit * int(own.sum())
+            return left[~own]
+
+        for basin in self.basins:
+            left = claim(basin, left)
+        duds = 0
+        for _ in range(self.most_at_once):
+            if not len(left) or self.is_hopeless(heights[left[0]]):
+                break
+            basin = self._basin_of(peaks.take(left[0]), float(heights[left[0]]))
+            basin.hits += hit
+            # A funnel's neck holds endless worthless peaks, so after a run of them, skip ahead.
+            duds = 0 if basin.log_mass > self.worth else duds + 1
+            left = claim(basin, left[math.ceil(1.4 ** max(duds - _PATIENCE, 0)) :])
+
+    def is_hopeless(self, height: float | np.ndarray) -> np.ndarray:
+        """Discrete values give countless low peaks, too many to transport just to weigh them."""
+        if not (self.discrete.groups and self.basins):
+            return np.zeros_like(height, bool)
+        widest = max(basin.log_mass - basin.height for basin in self.basins)
+        return np.asarray(height + widest + NEGLIGIBLE / 2 < self.worth)
+
+    def add_fit(self, fit: Fit, peak: Rows, height: float) -> None:
+        """Offer another fit to the basin of a peak."""
+        basin = self._basin_of(peak, height)
+        basin.hits += 1
+        if fit.bound > basin.fit.bound - self.density.dim - NEGLIGIBLE:
+            fit = self.fitter.refine(fit, self.dense, max(self._fit_worth, basin.fit.bound))
+            if fit.bound > basin.fit.bound:
+                self._adopt(basin, fit)
+
+    def consider_dense(self) -> None:
+        """In many dimensions, pay for dense transports only where they make the guide fit."""
+        if not ALWAYS_DENSE < self.density.dim <= MAX_DENSE or self.dense:
+            return
+        best = max(self.basins, key=lambda basin: basin.log_mass)
+        fit = self.fitter.refine(best.fit, True, -np.inf)
+        if fit.match.non_gaussianity < min(
+            0.2 * best.fit.match.non_gaussianity, 0.1 * self.density.dim
+        ):
+            worth = self.worth - (fit.log_mass - best.fit.log_mass)
+            self.dense, best.fit = True, fit
+            for basin in self.basins:
+                if basin is not best and basin.log_mass > worth:
+                    basin.fit = self.fitter.refine(basin.fit, True, self._fit_worth)
+
+    def modes(self) -> list[Basin]:
+        """The basins that matter, heaviest first. Those whose fits met are joined."""
+        worth, modes = self.worth, []
+        for basin in sorted(self.basins, key=lambda basin: -basin.log_mass):
+            if not basin.log_mass > worth:
+                break
+            center = Rows(np.asarray(basin.fit.transport.center), basin.fit.d)
+            twin = self._connected(center, modes, [mode.fit.transport for mode in modes])
+            if twin is None:
+                modes.append(replace(basin))
+                continue
+            twin.hits += basin.hits
+            if np.array_equal(twin.fit.d, basin.fit.d):
+                twin.fit = max(twin.fit, basin.fit, key=lambda fit: fit.bound)
+        return modes
+
+    @property
+    def _fit_worth(self) -> float:
+        return self.worth - max((basin.log_discrete_mass for basin in self.basins), default=0)
+
+    def _basin_of(self, peak: Rows, height: float) -> Basin:
+        basin = self._connected(peak, self.basins, [basin.peak for basin in self.basins])
+        if basin is not None and height < basin.height + 1:
+            return basin
+        fit = self.fitter.at_peak(peak, 0.01 * self.scale)
+        new = Basin(fit.transport, height, fit)
+        # A diagonal transport understates the mass where coordinates are correlated.
+        if fit.log_mass > self._fit_worth - 5 * self.density.dim:
+            fit = self.fitter.refine(fit, self.dense, self._fit_worth)
+        self._adopt(new, fit)
+        if basin is None:
+            self.basins.append(new)
+            return new
+        # The basin was first charted from an ascent that stopped short.
+        basin.peak, basin.height = new.peak, height
+        if new.fit.bound + new.log_discrete_mass > basin.fit.bound + basin.log_discrete_mass:
+            basin.fit, basin.distributions, basin.log_discrete_mass = (
+                new.fit,
+                new.distributions,
+                new.log_discrete_mass,
+            )
+        return basin
+
+    def _adopt(self, basin: Basin, fit: Fit) -> None:
+        basin.fit, basin.distributions = fit, self.discrete.distributions_near(fit.transport, fit.d)
+        basin.log_discrete_mass = -float(self._score(basin, fit.d)[0])
+
+    def _score(
+        self, basin: Basin, d: Int[np.ndarray, " discrete"]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return score(self.discrete.groups, basin.distributions, d)
+
+    def _connected(
+        self, point: Rows, basins: list[Basin], transports: list[Affine]
+    ) -> Basin | None:
+        """The nearest basin that expects the point's discrete values, if no valley parts them."""
+        distances = [
+            np.sum(transport.inverse(point.x) ** 2) if self._score(basin, point.d)[1] else np.inf
+            for basin, transport in zip(basins, transports, strict=True)
+        ]
+        if not np.isfinite(distances).any():
+            return None
+        nearest = np.nanargmin(distances)
+        basin, transport = basins[nearest], transports[nearest]
+        values, _ = self.density(point.x + _SEGMENT * (transport.center - point.x), basin.fit.d)
+        rims = np.minimum(np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1])
+        joined = np.all(values >= rims - _SHALLOW_VALLEY) and self._has_same_widths(basin, point.d)
+        return basin if joined else None
+
+    def _has_same_widths(self, basin: Basin, d: Int[np.ndarray, " discrete"]) -> bool:
+        """An indicator can leave a peak in place and still free or pin a coordinate."""
+        if np.array_equal(d, basin.fit.d) or not self.density.dim:
+            return True
+        own, other = (
+            self.fitter.judge(basin.peak, v).match.transport.scale for v in (basin.fit.d, d)
+        )
+        return bool(np.all(np.abs(np.log(own / other)) < np.log(2)))
+
+
+def masses(modes: list[Basin]) -> Float[np.ndarray, " modes"]:
+    return softmax([mode.log_mass for mode in modes])
