@@ -1,6 +1,7 @@
 """Data-driven Hamiltonian Monte Carlo for NumPyro and BlackJAX."""
 
 from ddhmc_jax._jax.devices import spread
+from ddhmc_jax.adaptation.algorithm import ddhmc_adaptation
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.clips.outline import landmarks
 from ddhmc_jax.clips.tracks import MissingDataWarning
@@ -10,9 +11,8 @@ from ddhmc_jax.features.energy import Energies, action, energies, hes, normalize
 from ddhmc_jax.features.hog import hog
 from ddhmc_jax.features.shape import shape_distance
 from ddhmc_jax.features.templates import gai, gai_distance, gei, mei, mhi
-from ddhmc_jax.infer.evidence import log_evidence
 from ddhmc_jax.infer.kernel import DDHMC
-from ddhmc_jax.infer.summary import ModeSummary, mode_summary
+from ddhmc_jax.infer.run import sample
 from ddhmc_jax.io.read import read, read_all
 from ddhmc_jax.io.runs import open_run, run_to_disk
 from ddhmc_jax.io.sources import ReadError
@@ -20,7 +20,7 @@ from ddhmc_jax.io.store import load, save
 from ddhmc_jax.lds.deconvolution import Deconvolution, deconvolve
 from ddhmc_jax.lds.identification import SparseFit, fit_sparse_lds
 from ddhmc_jax.lds.system import LDS
-from ddhmc_jax.mcmc.ddhmc import DDHMCState, ddhmc, ddhmc_adaptation
+from ddhmc_jax.mcmc.ddhmc import DDHMCState, ddhmc
 from ddhmc_jax.mcmc.informed import guided
 from ddhmc_jax.mcmc.presets import ddhmc_motion, ddhmc_shape
 from ddhmc_jax.mcmc.proposal import Proposal
@@ -40,7 +40,10 @@ from ddhmc_jax.recognition.recognize import Recognition, recognize
 from ddhmc_jax.recognition.segmentation import Segmentation, segment
 from ddhmc_jax.recognition.spike_model import SpikeModel, spike_model
 from ddhmc_jax.sampling.bridge import Evidence
-from ddhmc_jax.search.find import find_proposal
+from ddhmc_jax.sampling.evidence import log_evidence
+from ddhmc_jax.sampling.logdensity import find_proposal
+from ddhmc_jax.sampling.result import Result, SamplingWarning
+from ddhmc_jax.sampling.summary import ModeSummary, mode_summary
 
 __all__ = [
     "DDHMC",
@@ -63,6 +66,8 @@ __all__ = [
     "Proposal",
     "ReadError",
     "Recognition",
+    "Result",
+    "SamplingWarning",
     "Segmentation",
     "SparseFit",
     "SpikeClassifier",
@@ -112,6 +117,7 @@ __all__ = [
     "read_all",
     "recognize",
     "run_to_disk",
+    "sample",
     "save",
     "segment",
     "shape_distance",

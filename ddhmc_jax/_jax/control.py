@@ -1,11 +1,14 @@
 """Control flow that stays cheap under ``vmap``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from ddhmc_jax._jax.compat import namespace
 
 Tree = TypeVar("Tree")
 
@@ -20,7 +23,8 @@ def run_if(condition: Bool[ArrayLike, ""], update: Callable[[Tree], Tree], value
 
 
 def choose(condition: Bool[ArrayLike, ""], if_true: Tree, if_false: Tree) -> Tree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    xp = namespace(condition, if_true, if_false)
+    return jax.tree.map(lambda a, b: xp.where(condition, a, b), if_true, if_false)
 
 
 def take_row(table: Tree, index: Int[ArrayLike, ""]) -> Tree:
@@ -39,6 +43,18 @@ def put_row(table: Tree, index: Int[Array, ""], row: Tree) -> Tree:
         )
 
     return jax.tree.map(put, table, row)
+
+
+def stack(rows: Sequence[Tree]) -> Tree:
+    xp = namespace(rows)
+    return jax.tree.map(lambda *entries: xp.stack(entries), *rows)
+
+
+def cast(tree: Tree, dtype: Any) -> Tree:
+    """Floats in the given precision, and integers in 32 bits."""
+    kinds = {"f": dtype, "i": np.int32, "b": bool}
+    xp = namespace(tree)
+    return jax.tree.map(lambda leaf: xp.asarray(leaf, kinds[np.result_type(leaf).kind]), tree)
 
 
 def open_uniforms(rng_key: PRNGKeyArray, count: int, dtype: jnp.dtype) -> Float[Array, " count"]:

@@ -1,6 +1,7 @@
-"""Work spread over all of JAX's devices, on one host or many. Every host gets the whole result."""
+"""Work spread over cores, devices and hosts. Every host gets the whole result."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any
@@ -64,28 +65,41 @@ def on_cpu(compiled: Callable[..., Tree]) -> Callable[..., Tree]:
     return call
 
 
-def outside_devices() -> Any:
-    """A context for work that is done at once, even while a spread function is being traced."""
-    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+def num_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def in_threads(
+    function: Callable[[Any], Tree], items: Sequence[Any], workers: int | None = None
+) -> list[Tree]:
+    """Map on all cores. Compiled code releases the GIL, so this needs no XLA flag."""
+    workers = min(workers or num_cores(), len(items))
+    if workers < 2:
+        return list(map(function, items))
+    # These settings belong to a thread.
+    is_wide, device = real_dtype() == np.float64, jax.config.values["jax_default_device"]
+
+    def call(item: Any) -> Tree:
+        with jax.enable_x64(is_wide), jax.default_device(device):
+            return function(item)
+
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(call, items))
 
 
 def by_shares(
     columns_of: Callable[[Int[np.ndarray, " members"]], np.ndarray], rows: int, columns: int
 ) -> Float[np.ndarray, "rows columns"]:
     """A table whose columns are dealt to the devices, for work that Python steers."""
-    table, devices, is_wide = (
-        np.zeros((rows, columns)),
-        jax.devices(),
-        real_dtype() == np.float64,
-    )
+    table, devices = np.zeros((rows, columns)), jax.devices()
 
     def fill(device: Any) -> None:
         members = np.arange(devices.index(device), columns, len(devices))
-        with jax.default_device(device), jax.enable_x64(is_wide):
+        with jax.default_device(device):
             table[:, members] = columns_of(members)
 
-    with ThreadPoolExecutor(jax.local_device_count()) as pool:
-        list(pool.map(fill, jax.local_devices()))
+    in_threads(fill, jax.local_devices(), jax.local_device_count())
     return from_each_host(table).sum(0)
 
 

@@ -1,133 +1,156 @@
-"""Functions traced once, with their data lifted out, so that new data needs no compilation."""
+"""A function traced once, with a copy of its data. Other data of that shape compile nothing."""
 
 import hashlib
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.core import Tracer, eval_jaxpr
-from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jaxtyping import PyTree
 
+from ddhmc_jax._jax import jaxprs
+from ddhmc_jax._jax.compat import (
+    UNOPTIMISED,
+    Jaxpr,
+    current_values,
+    dce_jaxpr,
+    eagerly,
+    eval_jaxpr,
+    is_traced,
+)
 from ddhmc_jax._jax.devices import in_shares
 
-_KEPT_PROGRAMS = 32
-_TYPICAL_TRIPS = 50
-_compiled: OrderedDict[tuple[bytes, str], Callable[..., Any]] = OrderedDict()
 
-_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+class Code:
+    """What a function computes. It is the key under which ``jax.jit`` keeps the compiled form."""
+
+    def __init__(self, jaxpr: Jaxpr, shapes: PyTree) -> None:
+        self.jaxpr, self.shapes = jaxpr, shapes
+        self.digest = jaxprs.digest(jaxpr) + str(jax.tree.structure(shapes)).encode()
+        self.callbacks = tuple(jaxprs.callbacks(jaxpr))
+        self.costs: dict[str | None, float] = {}
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        is_code = isinstance(other, Code)
+        return is_code and (self.digest, self.callbacks) == (other.digest, other.callbacks)
+
+    def part(self, output: str | None) -> tuple[Jaxpr, PyTree]:
+        """What one entry of a dict of outputs needs, or all of them."""
+        wanted = jax.tree.leaves_with_path(self.shapes)
+        wanted = [output is None or path[0].key == output for path, _ in wanted]
+        jaxpr = dce_jaxpr(self.jaxpr, wanted, instantiate=True)[0]
+        return jaxpr, self.shapes if output is None else self.shapes[output]
 
 
-class TracedDataError(TypeError):
-    """The search needs the data's values, but was given tracers."""
-
-
+@jax.tree_util.register_pytree_node_class
 class Program:
-    """A function of arrays, known by what it computes and not by its Python identity.
+    """A pytree whose leaves are the data, so that it can be passed to a jitted function."""
 
-    Attributes:
-        fingerprint: Equal for two programs only if their code and their data are equal.
-        lasting: The same across processes, but blind to what Python callbacks do.
-        flops: The compiler's estimate of one call's arithmetic.
+    def __init__(self, code: Code, data: tuple[Any, ...]) -> None:
+        self.code, self.data = code, data
+
+    @classmethod
+    def trace(cls, function: Callable[..., PyTree], *examples: PyTree) -> Self:
+        # A new function each time, since JAX would reuse an earlier trace of the same one.
+        closed, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
+        jaxpr, data = jaxprs.with_data_as_inputs(closed)
+        kept = [False] * len(data) + [True] * len(closed.jaxpr.invars)
+        jaxpr, used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=kept)
+        data = [value for value, is_used in zip(data, used, strict=False) if is_used]
+        with eagerly():
+            data = [a if is_traced(a) else jax.device_put(a) for a in current_values(data)]
+        return cls(Code(jaxpr, shapes), tuple(data))
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Code]:
+        return self.data, self.code
+
+    @classmethod
+    def tree_unflatten(cls, code: Code, data: Any) -> Self:
+        return cls(code, tuple(data))
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """A digest of the code and of the data that are not traced. It lasts across processes."""
+        total = hashlib.sha256(self.code.digest)
+        for value in self.data:
+            total.update(b"traced" if is_traced(value) else jaxprs.content(value).data)
+        return total.digest()
+
+    def cost(self, output: str | None = None) -> float:
+        """The arithmetic of one call, less the work on the data alone."""
+        if output not in self.code.costs:
+            rest = jaxprs.split_off_data(self.code.part(output)[0], len(self.data))[1]
+            self.code.costs[output] = jaxprs.arithmetic(rest)
+        return self.code.costs[output]
+
+    def bind(self, output: str | None = None) -> Callable[..., PyTree]:
+        """The function, for use while tracing. Work on the data alone is done here, once."""
+        jaxpr, shapes = self.code.part(output)
+        on_data, rest = jaxprs.split_off_data(jaxpr, len(self.data))
+        prepared = eval_jaxpr(on_data, [], *self.data)
+
+        def call(*arguments: PyTree) -> PyTree:
+            results = eval_jaxpr(rest, [], *prepared, *jax.tree.leaves(arguments))
+            return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+        return call
+
+    def constant(self, output: str) -> PyTree:
+        """An output that depends on no argument. If it is plain data, nothing is compiled."""
+        jaxpr, shapes = self.code.part(output)
+        arguments = [np.zeros(v.aval.shape, v.aval.dtype) for v in jaxpr.invars[len(self.data) :]]
+        values = eval_jaxpr(jaxpr, [], *self.data, *arguments)
+        return jax.tree.unflatten(jax.tree.structure(shapes), list(map(np.asarray, values)))
+
+    def mapped(
+        self, output: str | None, rows: PyTree, *, optimised: bool = False, spread: bool = False
+    ) -> PyTree:
+        """The function of each row of its arguments.
+
+        Args:
+            output: Which entry of a dict of outputs, or None for all.
+            rows: The arguments, with a leading axis.
+            optimised: Compile slowly and run fast, for a function that is called often.
+            spread: Give each device a share of the rows.
+        """
+        return _compiled(output, optimised, spread)(self, rows)
+
+
+@cache
+def _compiled(output: str | None, optimised: bool, spread: bool) -> Callable[..., PyTree]:
+    def mapped(program: Program, rows: PyTree) -> PyTree:
+        function = program.bind(output)
+        # Code outside JAX may have no batched form.
+        if program.code.callbacks:
+            return jax.lax.map(lambda row: function(*row), rows)
+        return jax.vmap(function)(*rows)
+
+    if spread:
+        return in_shares(mapped)
+    return jax.jit(mapped, compiler_options=None if optimised else UNOPTIMISED)
+
+
+class Pinned:
+    """A user's function as it is now, for a static argument of ``jax.jit``.
+
+    ``jit`` knows a plain function by its identity, and so would miss a change to what it reads.
     """
 
     def __init__(self, function: Callable[..., PyTree], *examples: PyTree) -> None:
-        closed, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
-        jaxpr, structure = closed.jaxpr, jax.tree.structure(result)
-        if any(isinstance(constant, Tracer) for constant in closed.consts):
-            raise TracedDataError(
-                "The search for modes needs the data's values, but the data are traced, as they "
-                "are inside `jax.jit` or `jax.vmap`. Search outside the transformation and pass "
-                "the result as `proposal=`."
-            )
+        self._program = program = Program.trace(function, *examples)
+        self._types = [example.dtype for example in examples]
+        self._key = function, object() if is_traced(program) else program.fingerprint
 
-        def call(data: list[Any], arguments: PyTree) -> PyTree:
-            return structure.unflatten(eval_jaxpr(jaxpr, data, *jax.tree.leaves(arguments)))
+    def __hash__(self) -> int:
+        return hash(self._key[1])
 
-        self._call = call
-        self._data = jax.device_put(list(closed.consts))
-        lowered = jax.jit(call, keep_unused=True).lower(self._data, examples)
-        digest = hashlib.sha256(f"{lowered.as_text()}{structure}".encode())
-        hidden, data = list(_hidden_inputs(jaxpr)), hashlib.sha256()
-        for part in hidden:
-            digest.update(b"" if isinstance(part, int) else part)
-        for constant in self._data:
-            data.update(_content(constant))
-        self._code = digest.digest() + str([p for p in hidden if isinstance(p, int)]).encode()
-        self.fingerprint = hashlib.sha256(self._code + data.digest()).digest()
-        self.lasting = digest.hexdigest() + data.hexdigest()
-        costs = lowered.cost_analysis() or {}
-        self.flops = float(costs.get("flops", 0) + 20 * costs.get("transcendentals", 0))
-        self.flops += _work(jaxpr, repeated=True) - _work(jaxpr, repeated=False)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pinned) and self._key == other._key
 
-    def batched(
-        self, *, with_gradient: bool = False, quick: bool = False, spread: bool = False
-    ) -> Callable[..., PyTree]:
-        """The function mapped over a leading axis.
-
-        Args:
-            with_gradient: Also return the gradient with respect to the first argument.
-            quick: Compile fast and run slowly, for a function that is seldom called.
-            spread: Give each device a share of the rows.
-        """
-        call = self._call
-
-        def one(data: list[Any], first: PyTree, *rest: PyTree) -> PyTree:
-            return call(data, (first, *rest))
-
-        def many(data: list[Any], *arguments: PyTree) -> PyTree:
-            function = jax.value_and_grad(one, 1) if with_gradient else one
-            return jax.vmap(lambda *row: function(data, *row))(*arguments)
-
-        if spread:
-            shares = in_shares(lambda data, arguments: many(data, *arguments))
-            return self._shared(f"spread {with_gradient}", lambda data, *rows: shares(data, rows))
-        options = _QUICK_COMPILE if quick else None
-        return self._shared(
-            f"batched {with_gradient} {quick}", jax.jit(many, compiler_options=options)
-        )
-
-    def single(self) -> Callable[..., PyTree]:
-        call = self._call
-        return self._shared("single", jax.jit(lambda data, *arguments: call(data, arguments)))
-
-    def _shared(self, form: str, new: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        key = self._code, form
-        compiled = _compiled[key] = _compiled.pop(key, new)
-        if len(_compiled) > _KEPT_PROGRAMS:
-            _compiled.popitem(last=False)
-        return partial(compiled, self._data)
-
-
-def _hidden_inputs(jaxpr: Jaxpr) -> Iterator[bytes | int]:
-    """What the compiler's text may leave out: large arrays in inner functions, and callbacks."""
-    atoms = *jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)
-    yield from (_content(atom.val) for atom in atoms if isinstance(atom, Literal))
-    for equation in jaxpr.eqns:
-        if (callback := equation.params.get("callback")) is not None:
-            yield id(getattr(callback, "callback_func", callback))
-        for parameter in jax.tree.leaves(equation.params):
-            yield from map(_content, getattr(parameter, "consts", ()))
-        for inner in jaxprs_in_params(equation.params):
-            yield from _hidden_inputs(inner)
-
-
-def _content(array: Any) -> bytes:
-    is_key = isinstance(array, jax.Array) and jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
-
-
-def _work(jaxpr: Jaxpr, repeated: bool) -> float:
-    """Roughly, the numbers computed. The compiler's estimate counts a loop's body only once."""
-    total = 0.0
-    for equation in jaxpr.eqns:
-        trips = {"scan": equation.params.get("length"), "while": _TYPICAL_TRIPS}
-        repeats = trips.get(equation.primitive.name, 1) if repeated else 1
-        total += 5 + sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
-        total += repeats * sum(
-            _work(inner, repeated) for inner in jaxprs_in_params(equation.params)
-        )
-    return total
+    def __call__(self, *arguments: Any) -> PyTree:
+        cast = (a.astype(kind) for a, kind in zip(arguments, self._types, strict=True))
+        return self._program.bind()(*cast)

@@ -1,17 +1,25 @@
-"""Fit a transport to points and the gradients at them. Serves the search and warm-up alike."""
+"""Fit a preconditioner to points and their gradients. Serves the search and warm-up alike."""
 
 from typing import NamedTuple
 
+import jax
 from jaxtyping import Float
 
-from ddhmc_jax._jax.compat import AnyArray
+from ddhmc_jax._jax.compat import AnyArray, namespace
+from ddhmc_jax._jax.control import choose
+from ddhmc_jax.adaptation import config
+from ddhmc_jax.adaptation.step_size import tuning_for
+from ddhmc_jax.mcmc.proposal import Tuning
 from ddhmc_jax.mcmc.transports import Affine, diagonal
 
-_LARGEST_LOG_STRETCH = 4.0
+_TINY = 1e-30
 
 
 class Moments(NamedTuple):
-    """Means and covariances of whitened points and gradients. One-dimensional means diagonal."""
+    """Of points and gradients in z. A one-dimensional covariance is a diagonal.
+
+    ``cross`` is each coordinate's covariance with its own gradient, which is -1 at draws.
+    """
 
     count: Float[AnyArray, ""]
     point_mean: Float[AnyArray, " dim"]
@@ -22,11 +30,12 @@ class Moments(NamedTuple):
 
 
 class GaussianFit(NamedTuple):
-    """A better transport, in the old one's coordinates, and how far from Gaussian the target is.
+    """A better transport, in the old one's z, and how far from Gaussian the target is.
 
-    ``non_gaussianity`` is the mean square of the force that the transport leaves unexplained, summed over
-    dimensions. ``worst_non_gaussianity`` is that of the worst single coordinate. ``variances`` are the
-    points' in the new transport, which exceed one where the target is not Gaussian.
+    Attributes:
+        non_gaussianity: The Fisher divergence ``E|∇log π(z) + z|²`` that remains.
+        worst_non_gaussianity: The same for the worst single coordinate.
+        variances: The points' in the new z. They exceed one where the target is not Gaussian.
     """
 
     transport: Affine
@@ -35,53 +44,106 @@ class GaussianFit(NamedTuple):
     variances: Float[AnyArray, " dim"] | float = 1.0
 
 
+def moments_of(
+    z: Float[AnyArray, "draws dim"], gradients: Float[AnyArray, "draws dim"], is_dense: bool
+) -> Moments:
+    means = z.mean(0), gradients.mean(0)
+    z, gradients = z - means[0], gradients - means[1]
+    covariances = (a.T @ a / len(z) if is_dense else (a**2).mean(0) for a in (z, gradients))
+    return Moments(len(z), *means, *covariances, (z * gradients).mean(0))
+
+
+def observe(
+    moments: Moments,
+    transport: Affine,
+    tuning: Tuning,
+    x: Float[AnyArray, "draws dim"],
+    gradients: Float[AnyArray, "draws dim"],
+) -> Moments:
+    """Add draws to a component's moments (Chan, Golub and LeVeque 1983)."""
+    xp, is_dense = namespace(moments, x), moments.point_cov.ndim == 2
+    reach = xp.where(tuning.uses_nuts & (moments.count > 0), config.FURTHEST_DRAW, xp.inf)
+    z = transport.inverse(x).clip(moments.point_mean - reach, moments.point_mean + reach)
+    new = moments_of(z, transport.pullback(gradients), is_dense)
+    count = moments.count + new.count
+    share = new.count / count
+    dz, dg = new.point_mean - moments.point_mean, new.gradient_mean - moments.gradient_mean
+    square = xp.outer if is_dense else xp.multiply
+    between = square(dz, dz), square(dg, dg), dz * dg
+    spreads = (
+        (1 - share) * (old + share * gap) + share * added
+        for old, added, gap in zip(moments[3:], new[3:], between, strict=True)
+    )
+    means = moments.point_mean + share * dz, moments.gradient_mean + share * dg
+    return Moments(count, *means, *spreads)
+
+
 def fit_gaussian(moments: Moments, ridge: float | Float[AnyArray, ""]) -> GaussianFit:
-    """Find the transport in which points and gradients have the same covariance.
+    """Minimise the Fisher divergence from a standard normal, as nutpie does (Seyboldt et al.).
 
-    That minimises the Fisher divergence from a standard normal. It is exact for a Gaussian
-    target from any ``dim + 1`` points, so its noise grows only with the non_gaussianity.
+    With ``A`` the covariance of the points and ``B`` that of the gradients, the covariance ``Σ``
+    solves ``Σ B Σ = A``, and the mean is ``mean(z) + Σ mean(gradient)``. That is exact for a
+    Gaussian target from any ``dim + 1`` points, so its noise grows only with the non-Gaussianity.
     """
-    xp = moments.cross.__array_namespace__()
-    dense = moments.point_cov.ndim == 2
-    spreads = moments.point_cov, moments.gradient_cov
-    point_var, gradient_var = ((xp.diagonal(s) if dense else s) + 1e-30 for s in spreads)
+    xp, is_dense = namespace(moments), moments.point_cov.ndim == 2
+    covariances = moments.point_cov, moments.gradient_cov
+    point_var, gradient_var = ((xp.diagonal(c) if is_dense else c) + _TINY for c in covariances)
     # Where the density is flat, as for a masked site, no width is better than another.
-    flat = xp.where(gradient_var > 2e-30, 0, point_var)
+    flat = xp.where(gradient_var > 2 * _TINY, 0, point_var)
     gradient_var = gradient_var + flat
-    scale = xp.exp(_limit(xp.log(point_var / gradient_var) / 4))
-    balanced_var = xp.sqrt(point_var) * xp.sqrt(gradient_var)
-    explained = xp.maximum(-moments.cross, 1e-3 * balanced_var)
-    center = moments.point_mean + scale**2 * moments.gradient_mean
-    transport = diagonal(center, scale)
-    misfits = 2 * (balanced_var / explained - 1)
-    if not dense:
-        non_gaussianity = 2 * scale.size * (balanced_var.sum() / explained.sum() - 1)
-        return GaussianFit(transport, non_gaussianity, misfits.max(), balanced_var)
 
-    pairs = scale[:, None] * scale
-    padding = xp.diag(ridge * balanced_var)
+    # The diagonal solution, under which points and gradients have the same variance.
+    widths = xp.exp(_limit(xp.log(point_var / gradient_var) / 4))
+    balanced = xp.sqrt(point_var) * xp.sqrt(gradient_var)
+    explained = xp.maximum(-moments.cross, 1e-3 * balanced)
+    by_coordinate = 2 * (balanced / explained - 1)
+    start = diagonal(moments.point_mean + widths**2 * moments.gradient_mean, widths)
+    if not is_dense:
+        divergence = 2 * widths.size * (balanced.sum() / explained.sum() - 1)
+        return GaussianFit(start, divergence, by_coordinate.max(), balanced)
+
+    # With A = F Fᵀ and Fᵀ B F = V diag(s²) Vᵀ, the solution is Σ = F V diag(1/s) Vᵀ Fᵀ.
+    pairs, padding = widths[:, None] * widths, xp.diag(ridge * balanced)
     factor = xp.linalg.cholesky(moments.point_cov / pairs + padding)
     gradient_cov = moments.gradient_cov * pairs + padding + xp.diag(flat)
-    products, axes = xp.linalg.eigh(factor.T @ gradient_cov @ factor)
-    products = xp.sqrt(xp.maximum(products, 1e-20))
-    axes = factor @ axes
-    variances, axes = xp.linalg.eigh((axes / products) @ axes.T)
-    non_gaussianity = (
-        2 * scale.size * xp.maximum(products.sum() / (explained.sum() + padding.sum()) - 1, 0)
+    squares, rotation = xp.linalg.eigh(factor.T @ gradient_cov @ factor)
+    singular, rotated = xp.sqrt(xp.maximum(squares, 1e-20)), factor @ rotation
+    variances, axes = xp.linalg.eigh((rotated / singular) @ rotated.T)
+    excess = singular.sum() / (explained.sum() + padding.sum()) - 1
+    divergence = 2 * widths.size * xp.maximum(excess, 0)
+    worst = xp.minimum(by_coordinate.max(), divergence)
+
+    # Each log stretch is shrunk by the variance that sampling noise alone would give it.
+    log_sd = xp.log(xp.maximum(variances, 1e-20)) / 2
+    noise = divergence * (1 + worst) / (2 * moments.count)
+    log_sd = _limit(xp.sign(log_sd) * xp.sqrt(xp.maximum(log_sd**2 - noise, 0)))
+    scale = widths[:, None] * ((axes * xp.exp(log_sd)) @ axes.T)
+    inverse_scale = ((axes * xp.exp(-log_sd)) @ axes.T) / widths
+    center = moments.point_mean + scale @ (moments.gradient_mean @ scale)
+    return GaussianFit(
+        Affine(center, scale, inverse_scale, start.log_det + log_sd.sum()),
+        divergence,
+        worst,
+        xp.sum((inverse_scale @ moments.point_cov) * inverse_scale, axis=1),
     )
 
-    # Stretches that sampling noise alone would produce are left out.
-    log_sd = xp.log(xp.maximum(variances, 1e-20)) / 2
-    worst = xp.minimum(misfits.max(), non_gaussianity)
-    noise = non_gaussianity * (1 + worst) / (2 * moments.count)
-    log_sd = _limit(xp.sign(log_sd) * xp.sqrt(xp.maximum(log_sd**2 - noise, 0)))
-    inverse_scale = ((axes * xp.exp(-log_sd)) @ axes.T) / scale
-    scale = scale[:, None] * ((axes * xp.exp(log_sd)) @ axes.T)
-    center = moments.point_mean + scale @ (moments.gradient_mean @ scale)
-    transport = Affine(center, scale, inverse_scale, transport.log_det + log_sd.sum())
-    variances = xp.sum((inverse_scale @ moments.point_cov) * inverse_scale, axis=1)
-    return GaussianFit(transport, non_gaussianity, worst, variances)
+
+def refit(transport: Affine, tuning: Tuning, moments: Moments) -> tuple[Affine, Tuning]:
+    """A component's transport and kind of move, from a window of its draws."""
+    xp = namespace(moments)
+    with jax.default_matmul_precision("highest"):
+        fit = fit_gaussian(moments, ridge=2 / moments.count + 1e-3)
+        retuned = tuning_for(fit.non_gaussianity, fit.worst_non_gaussianity, tuning.step_size)
+        stays = tuning.uses_nuts & (moments.count > config.TRUSTED_WINDOW)
+        uses_nuts = retuned.uses_nuts | stays | (tuning.step_size < config.SMALLEST_SPLIT_STEP)
+        # Far from a Gaussian, gradients understate the distance that NUTS has to cover.
+        widths = xp.where(uses_nuts, xp.sqrt(xp.maximum(fit.variances, 1)), 1)
+        center = xp.where(uses_nuts, moments.point_mean, fit.transport.center)
+        change = fit.transport._replace(center=center).compose(diagonal(0 * widths, widths))
+        refitted = transport.compose(change)
+    usable = xp.isfinite(refitted.center.sum() + refitted.log_det + fit.non_gaussianity)
+    return choose(usable, (refitted, retuned._replace(uses_nuts=uses_nuts)), (transport, tuning))
 
 
 def _limit(log_stretch: AnyArray) -> AnyArray:
-    return log_stretch.clip(-_LARGEST_LOG_STRETCH, _LARGEST_LOG_STRETCH)
+    return log_stretch.clip(-config.LARGEST_LOG_STRETCH, config.LARGEST_LOG_STRETCH)

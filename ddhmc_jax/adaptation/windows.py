@@ -1,49 +1,54 @@
-"""Warm-up, one step at a time: each candidate learns from the draws that it is responsible for."""
+"""Windowed warm-up: each component learns from the draws that it is responsible for.
 
+``adapt`` follows one chain inside compiled code. ``adapt_pooled`` takes a batch of draws from all
+the chains between calls of compiled code, so that it compiles nothing.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+import numpy as np
+from jaxtyping import Array, Float, Int
 
-from ddhmc_jax._jax.control import choose, put_row, run_if, take_row
-from ddhmc_jax.adaptation.metric import Moments, fit_gaussian
+from ddhmc_jax._jax.compat import AnyArray, namespace
+from ddhmc_jax._jax.control import put_row, run_if, take_row
+from ddhmc_jax.adaptation import config
+from ddhmc_jax.adaptation.metric import Moments, observe, refit
+from ddhmc_jax.adaptation.step_size import update_step_sizes
+from ddhmc_jax.adaptation.weights import update_weights
 from ddhmc_jax.mcmc.density import Point
-from ddhmc_jax.mcmc.proposal import DEFENSIVE, Proposal, Tuning, floored_log_weights, tuning_for
+from ddhmc_jax.mcmc.proposal import DEFENSIVE, Proposal, Tuning
 from ddhmc_jax.mcmc.transition import DDHMCInfo
-from ddhmc_jax.mcmc.transports import Affine, diagonal
+from ddhmc_jax.mcmc.transports import Affine
 
-TARGET_ACCEPTANCE = 0.88
-_MAX_DENSE_MOMENTS = 100
-_SHORTEST_WINDOW = 10
-_TRUSTED_WINDOW = 40
-_REFIT_SHARE = 0.85
-_FURTHEST_DRAW = 5.0
-_SMALLEST_SPLIT_STEP = 0.15
-_STEP_RANGE = (1e-8, 2.0)
-
-
-class Experience(NamedTuple):
-    """What a candidate has seen: all its visits, and those since its transport last changed."""
-
-    visits: Int[Array, "*table"]
-    moments: Moments
+_Component = tuple[Affine, Tuning, Moments]
+_FIRST_BATCH, _LONGEST_BATCH = 3, 32
 
 
 class WarmupState(NamedTuple):
-    """Its size does not depend on the length of warm-up."""
+    """Its size does not depend on the length of warm-up.
+
+    Attributes:
+        visits: Each component's draws so far.
+        counts: Its draws since its transport last changed.
+        moments: Of those draws, or None where the transports stay as they are.
+    """
 
     proposal: Proposal
-    experience: Experience
+    visits: Float[AnyArray, " components"]
+    counts: Float[AnyArray, " components"]
+    moments: Moments | None
 
 
-def start_warmup(proposal: Proposal) -> WarmupState:
-    vectors = jnp.zeros_like(proposal.transports.center)
-    dense = proposal.transports.is_dense and vectors.shape[1] <= _MAX_DENSE_MOMENTS
-    spreads = jnp.zeros_like(proposal.transports.scale) if dense else vectors
-    counts = jnp.zeros_like(proposal.log_weights)
-    moments = Moments(counts, vectors, vectors, spreads, spreads, vectors)
-    return WarmupState(proposal, Experience(counts.astype(jnp.int32), moments))
+def start_warmup(proposal: Proposal, refits: bool = True) -> WarmupState:
+    zeros, transports = namespace(proposal).zeros_like, proposal.transports
+    counts, vectors = zeros(proposal.log_weights), zeros(transports.center)
+    is_dense = transports.is_dense and vectors.shape[1] <= config.MAX_DENSE_MOMENTS
+    covariances = zeros(transports.scale) if is_dense else vectors
+    moments = Moments(counts, vectors, vectors, covariances, covariances, vectors)
+    return WarmupState(proposal, counts, counts, moments if refits and vectors.size else None)
 
 
 def adapt(
@@ -55,88 +60,91 @@ def adapt(
     target_acceptance: float,
 ) -> WarmupState:
     """Learn from draw number ``step`` of ``num_steps``."""
-    log_weights = _reweigh(state.proposal.log_weights, info.candidate, num_steps)
-    proposal, candidate = state.proposal._replace(log_weights=log_weights), info.mover
-    if not point.x.size:
-        return state._replace(proposal=proposal)
-    transport, tuning, (visits, moments) = take_row(
-        (proposal.transports, proposal.tuning, state.experience), candidate
+    state = _tuned(state, jax.tree.map(lambda leaf: leaf[None], info), num_steps, target_acceptance)
+    if state.moments is None:
+        return state
+    proposal, mover = state.proposal, info.mover
+    columns = proposal.transports, proposal.tuning, state.moments
+    (transport, tuning, moments), visits = take_row((columns, state.visits), mover)
+    moments = observe(moments, transport, tuning, point.x[None], point.gradient[None])
+
+    # Windows double in length, counted in a component's own visits.
+    last_refit = jnp.asarray(config.REFIT_SHARE * num_steps).astype(jnp.int32)
+    due = jnp.any(last_refit >> jnp.arange(24, dtype=jnp.int32) == visits) & (step < last_refit)
+    due &= _may_refit(mover, visits, step)
+    row = run_if(due, lambda row: _refitted(mover, row), (transport, tuning, moments))
+    transports, tunings, moments = put_row(columns, mover, row)
+    proposal = proposal._replace(transports=transports, tuning=tunings)
+    return WarmupState(proposal, state.visits, moments.count, moments)
+
+
+def pooled_schedule(num_steps: int) -> Iterator[tuple[int, bool]]:
+    """The step at which each batch of a warm-up ends, and whether a window ends there too."""
+    last_refit = int(config.REFIT_SHARE * num_steps)
+    refits = {last_refit >> halvings for halvings in range(24)}
+    refits = {end for end in refits if end >= config.SHORTEST_WINDOW}
+    step = 0
+    for end in sorted(refits | {num_steps}):
+        length = _FIRST_BATCH
+        while step < end:
+            step, length = min(step + length, end), min(2 * length, _LONGEST_BATCH)
+            yield step, step in refits
+
+
+def adapt_pooled(
+    state: WarmupState,
+    points: Point,
+    info: DDHMCInfo,
+    ends_window: bool,
+    num_draws: int,
+    target_acceptance: float,
+) -> WarmupState:
+    """Learn from a flat batch of NumPy draws, out of ``num_draws`` in the whole warm-up."""
+    state = _tuned(state, info, num_draws, target_acceptance)
+    if state.moments is None:
+        return state
+    columns = jax.tree.map(np.array, (*state.proposal[1:3], state.moments))
+    counts = state.counts.copy()
+    for component in np.flatnonzero(state.visits) if ends_window else np.unique(info.mover):
+        transport, tuning, moments = jax.tree.map(lambda a, k=component: a[k], columns)
+        if (own := info.mover == component).any():
+            x, gradients = (a[own].astype(float) for a in (points.x, points.gradient))
+            moments = observe(moments, transport, tuning, x, gradients)
+        row, visits = (transport, tuning, moments), state.visits[component]
+        # A window that is shorter than the last would only add noise.
+        is_long = moments.count >= max(visits / 3, config.SHORTEST_WINDOW)
+        if ends_window and is_long and _may_refit(component, visits, state.visits.sum()):
+            try:
+                with np.errstate(all="ignore"):
+                    row, counts[component] = _refitted(component, row), 0
+            except np.linalg.LinAlgError:
+                row = transport, tuning, jax.tree.map(np.zeros_like, moments)
+        for column, entry in zip(jax.tree.leaves(columns), jax.tree.leaves(row), strict=True):
+            column[component] = entry
+    proposal = state.proposal._replace(transports=columns[0], tuning=columns[1])
+    return WarmupState(proposal, state.visits, counts, columns[2])
+
+
+def _tuned(
+    state: WarmupState, info: DDHMCInfo, num_draws: Int[Array, ""] | int, target: float
+) -> WarmupState:
+    proposal = state.proposal
+    tuning, counts = update_step_sizes(
+        proposal.tuning, state.counts, info.mover, info.acceptance_rate, target
     )
-    visits += 1
-    # One excursion into a heavy tail would widen the transport until no step suits the core.
-    reach = jnp.where(tuning.uses_nuts & (moments.count > 0), _FURTHEST_DRAW, jnp.inf)
-    z = transport.inverse(point.x).clip(moments.point_mean - reach, moments.point_mean + reach)
-    moments = _accumulate(moments, z, transport.pullback(point.gradient))
-
-    # Robbins-Monro starts from the search's step, which suits a mode that is seldom visited.
-    gain = 2 * (moments.count + 3) ** -0.65
-    # A NUTS move that fails outright marks a stiff spot where a chain can stick, so it counts more.
-    loss = 1 - info.acceptance_rate
-    loss *= 1 + 4 * tuning.uses_nuts * loss**2
-    step_size = tuning.step_size * jnp.exp((gain * (1 - target_acceptance - loss)).clip(-1))
-    tuning = tuning._replace(step_size=jnp.clip(step_size, *_STEP_RANGE))
-
-    last_refit = jnp.asarray(_REFIT_SHARE * num_steps).astype(jnp.int32)
-    due = _ends_window(visits, last_refit) & (step < last_refit)
-    # The broad candidate stays broad unless the modes have missed much of the mass.
-    due &= (candidate != DEFENSIVE) | (2 * visits > step)
-    transport, tuning, moments = run_if(due, _refit, (transport, tuning, moments))
-    tuning = tuning._replace(uses_nuts=tuning.uses_nuts | (candidate == DEFENSIVE))
-
-    transports, tunings, experience = put_row(
-        (proposal.transports, proposal.tuning, state.experience),
-        candidate,
-        (transport, tuning, Experience(visits, moments)),
-    )
-    return WarmupState(proposal._replace(transports=transports, tuning=tunings), experience)
+    log_weights = update_weights(proposal.log_weights, info.candidate, num_draws)
+    proposal = proposal._replace(log_weights=log_weights, tuning=tuning)
+    return WarmupState(proposal, state.visits + (counts - state.counts), counts, state.moments)
 
 
-def _ends_window(visits: Array, last_refit: Array) -> Bool[Array, ""]:
-    """Windows double in length, counted in a candidate's own visits."""
-    ends = last_refit >> jnp.arange(24, dtype=jnp.int32)
-    return jnp.any(ends == visits) & (visits >= _SHORTEST_WINDOW)
-
-
-def _reweigh(log_weights: Array, candidate: Array, num_steps: Array | int) -> Array:
-    """Move toward the mass seen. The search's weights keep a fifth of their say by the end."""
-    rate = 1.6 / (num_steps + 50)
-    visited = jnp.arange(log_weights.size) == candidate
-    masses = (jnp.exp(log_weights) + rate * visited).astype(log_weights.dtype)
-    return floored_log_weights(masses, jnp.isfinite(log_weights))
-
-
-def _accumulate(moments: Moments, z: Array, gradient: Array) -> Moments:
-    count = moments.count + 1
-    dz, dg = z - moments.point_mean, gradient - moments.gradient_mean
-    square = jnp.outer if moments.point_cov.ndim == 2 else jnp.multiply
-
-    def blend(old: Array, product: Array) -> Array:
-        return (old + product / count) * (1 - 1 / count)
-
-    return Moments(
-        count,
-        moments.point_mean + dz / count,
-        moments.gradient_mean + dg / count,
-        blend(moments.point_cov, square(dz, dz)),
-        blend(moments.gradient_cov, square(dg, dg)),
-        blend(moments.cross, dz * dg),
+def _may_refit(component: AnyArray, visits: AnyArray, num_draws: AnyArray) -> AnyArray:
+    """The defensive component stays wide unless the modes have missed much of the mass."""
+    return (visits >= config.SHORTEST_WINDOW) & (
+        (component != DEFENSIVE) | (2 * visits > num_draws)
     )
 
 
-def _refit(row: tuple[Affine, Tuning, Moments]) -> tuple[Affine, Tuning, Moments]:
-    transport, tuning, moments = row
-    with jax.default_matmul_precision("highest"):
-        match = fit_gaussian(moments, ridge=2 / moments.count + 1e-3)
-        retuned = tuning_for(match, tuning.step_size)
-        # Split moves can miss the trouble that NUTS found, so a long window's choice stands.
-        stays = tuning.uses_nuts & (moments.count > _TRUSTED_WINDOW)
-        uses_nuts = retuned.uses_nuts | stays | (tuning.step_size < _SMALLEST_SPLIT_STEP)
-        # Far from a Gaussian, gradients understate the distance that NUTS has to cover.
-        widths = jnp.where(uses_nuts, jnp.sqrt(jnp.maximum(match.variances, 1)), 1)
-        center = jnp.where(uses_nuts, moments.point_mean, match.transport.center)
-        change = match.transport._replace(center=center).compose(diagonal(0 * widths, widths))
-        refitted = transport.compose(change)
-    retuned = retuned._replace(uses_nuts=uses_nuts)
-    usable = jnp.isfinite(refitted.center.sum() + refitted.log_det + match.non_gaussianity)
-    transport, tuning = choose(usable, (refitted, retuned), (transport, tuning))
-    return transport, tuning, jax.tree.map(jnp.zeros_like, moments)
+def _refitted(component: AnyArray, row: _Component) -> _Component:
+    transport, tuning = refit(*row)
+    tuning = tuning._replace(uses_nuts=tuning.uses_nuts | (component == DEFENSIVE))
+    return transport, tuning, jax.tree.map(namespace(row).zeros_like, row[2])

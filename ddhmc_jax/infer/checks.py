@@ -1,6 +1,7 @@
 """Errors that name the site at fault, raised before any sampling."""
 
 import warnings
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +9,14 @@ import numpy as np
 from numpyro import distributions as dist
 from numpyro.distributions import biject_to, constraints
 
-from ddhmc_jax._jax.compat import Tracer
+from ddhmc_jax._jax.compat import is_traced
+from ddhmc_jax.infer.compat import mask_of
 from ddhmc_jax.infer.model import BoundModel, Latents, Site, Values, is_latent, unwrapped
 
 
 def checked_latents(model: BoundModel) -> Latents:
     try:
-        latents = model.latents(_check_site)
+        latents = model.latents(_check_site, _is_improper)
     except jax.errors.ConcretizationTypeError as error:
         error.add_note(
             "A sampled value is an array that JAX traces, even for a discrete site. Use "
@@ -55,22 +57,23 @@ def _check_site(site: Site) -> None:
             ) from None
 
 
-def explain_no_density(model: BoundModel, template: Values) -> str:
+def explain_no_density(model: BoundModel, latents: Latents) -> str:
     """Name the sites whose terms are not finite at a few ordinary values."""
+    template = latents.template
 
     def attempt(key: jax.Array) -> tuple[Values, Values, Values]:
         drawn = model.draw_start(key)
         real = {name: jnp.tanh(z) for name, z in drawn.items() if template[name].dtype.kind == "f"}
 
         def totals(real: Values) -> Values:
-            return jax.tree.map(jnp.sum, model.log_terms(drawn | real))
+            return jax.tree.map(jnp.sum, model.evaluate(drawn | real)["terms"])
 
         def slope(name: str) -> jax.Array:
             gradient = jax.grad(lambda real: jnp.asarray(totals(real)[name], float))(real)
             return sum(map(jnp.sum, gradient.values()), jnp.zeros(()))
 
-        values, trace = totals(real), model.trace_at(drawn | real)
-        data = {name: jnp.sum(trace[name]["value"]) for name in values if name not in drawn}
+        values = totals(real)
+        data = jax.tree.map(jnp.sum, model.evaluate(drawn | real)["observed"])
         return data, values, {name: slope(name) for name in values}
 
     with warnings.catch_warnings():
@@ -98,7 +101,7 @@ def explain_no_density(model: BoundModel, template: Values) -> str:
             f"The gradient of site {names} is not finite wherever it was tried. Look for NaN "
             "behind a mask or `where`, and for `sqrt`, `log` or a norm at zero."
         )
-    suspects = improper_sites(model) or list(template)
+    suspects = list(latents.improper or template)
     return (
         "Wherever the search went, the density kept rising or was lost in rounding. The posterior "
         f"may be improper: check the priors of {suspects}. Otherwise call `numpyro.enable_x64()`, "
@@ -106,19 +109,19 @@ def explain_no_density(model: BoundModel, template: Values) -> str:
     )
 
 
-def improper_sites(model: BoundModel) -> list[str]:
-    """The latent sites whose priors are flat, or masked in any part."""
-    names = []
+def _is_improper(site: Site) -> bool:
+    """Whether any distribution that the prior is built from is flat, or masked in any part."""
 
-    def inspect(site: Site) -> None:
-        if is_latent(site) and any(map(_is_flat, unwrapped(site["fn"]))):
-            names.append(site["name"])
+    def is_flat(layer: Any) -> bool:
+        if isinstance(layer, dist.MaskedDistribution):
+            if is_traced(mask := mask_of(layer)) or not np.all(np.asarray(mask)):
+                return True
+        parts = jax.tree.leaves(list(vars(layer).values()), is_leaf=_is_distribution)
+        inner = filter(_is_distribution, parts)
+        return isinstance(layer, dist.ImproperUniform) or any(map(is_flat, inner))
 
-    model.latents(inspect)
-    return sorted(set(names))
+    return is_flat(site["fn"])
 
 
-def _is_flat(layer: dist.Distribution) -> bool:
-    if isinstance(layer, dist.MaskedDistribution):
-        return isinstance(layer._mask, Tracer) or not np.all(np.asarray(layer._mask))
-    return isinstance(layer, dist.ImproperUniform)
+def _is_distribution(value: object) -> bool:
+    return isinstance(value, dist.Distribution)

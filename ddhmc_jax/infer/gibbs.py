@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from numpyro.infer.gibbs import GIBBS_SITES_KWARG
 
-from ddhmc_jax._jax.compat import eval_context
-from ddhmc_jax.infer.launch import Launch, SearchOptions, prepare
+from ddhmc_jax._jax.compat import eagerly
 from ddhmc_jax.infer.model import BoundModel, Values
+from ddhmc_jax.infer.prepare import Settings, Traced, options_for, search_model, trace_model
+from ddhmc_jax.sampling.launch import Launch
 
 
 def is_block(model: BoundModel) -> bool:
@@ -19,22 +20,22 @@ def with_siblings(model: BoundModel, siblings: Values) -> BoundModel:
     return BoundModel(model.model, model.args, model.kwargs | {GIBBS_SITES_KWARG: siblings})
 
 
-def prepare_block(
-    model: BoundModel, options: SearchOptions, last_joint: Launch | None, last: Launch | None
-) -> tuple[Launch, Launch]:
+def search_block(block: BoundModel, whole: Traced, settings: Settings) -> Launch:
     """Search the whole model, then this block with the other sites at typical values.
 
     The values that Gibbs starts them at are draws from the prior, and may be tracers.
     """
-    names, whole = model.kwargs[GIBBS_SITES_KWARG].keys(), with_siblings(model, {})
-    joint = prepare(whole, replace(options, proposal=None), last_joint)
-    with eval_context():
-        z = jax.tree.map(lambda leaf: leaf[0], joint.points.position)
-        typical = jax.device_get(jax.jit(whole.constrain)(z))
-        _check_supports(whole, {name: value for name, value in z.items() if name not in names})
-    guesses = [{n: v for n, v in guess.items() if n not in names} for guess in options.guesses]
-    block = with_siblings(model, {name: typical[name] for name in names})
-    return joint, prepare(block, replace(options, guesses=guesses), last, within=whole)
+    names = block.kwargs[GIBBS_SITES_KWARG].keys()
+    joint = search_model(whole, replace(options_for(whole, settings), proposal=None))
+    with eagerly():
+        z = whole.model.layout.merge(joint.points.x[0], joint.points.d[0])
+        typical = jax.device_get(jax.jit(whole.bound.constrain)(z))
+        _check_supports(
+            whole.bound, {name: value for name, value in z.items() if name not in names}
+        )
+    guesses = [{n: v for n, v in guess.items() if n not in names} for guess in settings.guesses]
+    part = trace_model(with_siblings(block, {name: typical[name] for name in names}), whole.bound)
+    return search_model(part, options_for(part, replace(settings, guesses=guesses)))
 
 
 def _check_supports(whole: BoundModel, z: Values) -> None:

@@ -6,25 +6,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool
 
 from ddhmc_jax._jax.program import Program
 from ddhmc_jax.infer.model import BoundModel, Values
-from ddhmc_jax.search.batched import Rows
-from ddhmc_jax.search.driver import STARTS_PER_GUESS
+from ddhmc_jax.search.batched import as_rows
+from ddhmc_jax.search.config import STARTS_PER_GUESS
+from ddhmc_jax.search.driver import Guessed
 from ddhmc_jax.search.starts import Starts
 
 Guesses = Sequence[Mapping[str, Any]]
 
 
-def guessed_starts(
-    model: BoundModel, guesses: Guesses, starts: Starts
-) -> tuple[Rows, Bool[np.ndarray, "rows dim"]]:
-    """Several starts a guess, with the other sites from the prior, and which entries are known."""
-    density = starts.density
-    if not guesses:
-        return Rows(*(np.zeros((0, a.size), a.dtype) for a in density.origin)), np.zeros(0, bool)
-    template = density.layout.merge(*density.example)
+def guessed_starts(model: BoundModel, guesses: Guesses, starts: Starts) -> Guessed:
+    """Several starts a guess, with the other sites from the prior."""
+    layout = starts.density.layout
+    template = layout.merge(*layout.zeros())
     shapes = jax.eval_shape(model.constrain, template)
     values = [_filled(guess, {name: shapes[name] for name in template}) for guess in guesses]
     given = [{name: np.full(template[name].shape, name in g) for name in template} for g in guesses]
@@ -33,16 +29,16 @@ def guessed_starts(
         drawn = model.constrain(start)
         values = {name: jnp.where(given[name].all(), values[name], drawn[name]) for name in start}
         z = model.unconstrain(values)
-        terms = model.log_terms(z)
+        terms = model.evaluate(z)["terms"]
         inside = {n: jnp.isfinite(z[n]).all() & ~jnp.isneginf(terms[n]).any() for n in start}
         return jax.tree.map(jnp.where, given, z, start), inside
 
     def repeated(rows: list[Values]) -> Values:
         return jax.tree.map(lambda *leaves: np.repeat(leaves, STARTS_PER_GUESS, axis=0), *rows)
 
-    others = density.layout.merge(*starts.draw(STARTS_PER_GUESS * len(guesses)))
-    merge_all = Program(merge, template, values[0], given[0]).batched(quick=True)
-    merged, inside = merge_all(others, repeated(values), repeated(given))
+    others = layout.merge(*starts.draw(STARTS_PER_GUESS * len(guesses)))
+    program = Program.trace(merge, template, values[0], given[0])
+    merged, inside = program.mapped(None, (others, repeated(values), repeated(given)))
     for name in template:
         valid = np.asarray(inside[name]).reshape(len(guesses), STARTS_PER_GUESS)
         for index, guess in enumerate(guesses):
@@ -51,7 +47,7 @@ def guessed_starts(
                     f"Guess {index} puts site '{name}' at {guess[name]}, which is not strictly "
                     "inside its support. Give guesses in the model's own units."
                 )
-    return density.rows(merged), density.rows(repeated(given)).x > 0
+    return Guessed(as_rows(layout, merged), as_rows(layout, repeated(given)).x > 0)
 
 
 def _filled(guess: Mapping[str, Any], shapes: dict[str, jax.ShapeDtypeStruct]) -> Values:

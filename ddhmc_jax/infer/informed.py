@@ -35,7 +35,7 @@ class SiteWeights(NamedTuple):
         scores = self.log_weights if self.log_screen is None else self.log_screen
         return [{self.site: int(value)} for value in np.argsort(-scores)[:_GUESSES]]
 
-    def applied(self, proposal: Proposal, latents: Latents) -> Proposal:
+    def applied(self, latents: Latents, proposal: Proposal) -> Proposal:
         before = (z for name, z in latents.template.items() if name < self.site)
         entry = sum(z.size for z in before if z.dtype.kind != "f")
         return guided(proposal, self.log_weights, self.log_screen, entry)

@@ -1,37 +1,55 @@
 """DDHMC as a NumPyro kernel."""
 
 import copy
-import hashlib
 from collections.abc import Callable, Mapping
-from typing import Any, Never, Self
+from functools import partial
+from typing import Any, NamedTuple, Never, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
-from numpyro.util import is_prng_key
 
 from ddhmc_jax._checks import as_count, as_flag, check_type
-from ddhmc_jax._jax.compat import eval_context, is_traced
+from ddhmc_jax._jax.compat import eagerly, is_traced
 from ddhmc_jax._jax.control import choose
-from ddhmc_jax._jax.devices import outside_devices
 from ddhmc_jax._jax.program import Program
-from ddhmc_jax.adaptation.windows import TARGET_ACCEPTANCE
-from ddhmc_jax.infer.gibbs import is_block, prepare_block, with_siblings
+from ddhmc_jax.adaptation.algorithm import check_target_acceptance
+from ddhmc_jax.adaptation.config import TARGET_ACCEPTANCE
+from ddhmc_jax.infer.compat import AlwaysInitialised, StepGuard
+from ddhmc_jax.infer.gibbs import is_block, search_block, with_siblings
 from ddhmc_jax.infer.guesses import Guesses
-from ddhmc_jax.infer.launch import Launch, SearchOptions, fingerprint_of, prepare
-from ddhmc_jax.infer.model import BoundModel, Model, Values
-from ddhmc_jax.infer.resume import fitted_to, resume_and_advance
-from ddhmc_jax.infer.state import ChainState, advance, first_state
-from ddhmc_jax.mcmc import ddhmc as algorithm
+from ddhmc_jax.infer.history import History, Served
+from ddhmc_jax.infer.model import BoundModel, ModelFunction, Values
+from ddhmc_jax.infer.prepare import (
+    Settings,
+    launch_on_traced_data,
+    options_for,
+    search_model,
+    trace_model,
+)
+from ddhmc_jax.infer.resume import restart_and_advance
+from ddhmc_jax.infer.state import ChainState, Start, advance, first_state, for_each_chain, layout_of
+from ddhmc_jax.mcmc.density import Layout, target_of
 from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.sampling.launch import Options
+from ddhmc_jax.sampling.model import Model
+from ddhmc_jax.sampling.pilot import piloted
 from ddhmc_jax.search.driver import check_effort
 
 Kwargs = Mapping[str, Any] | None
 
 
-class DDHMC(MCMCKernel):
+class _Current(NamedTuple):
+    """What the latest ``init`` found."""
+
+    bound: BoundModel
+    model: Model
+    start: Start
+
+
+class DDHMC(AlwaysInitialised, MCMCKernel):
     """Data-driven HMC: a replacement for ``NUTS(model)`` that moves between modes.
 
     Before the first step it searches once for the posterior's modes. Each iteration then tries a
@@ -43,14 +61,16 @@ class DDHMC(MCMCKernel):
         model: A NumPyro model.
         guesses: Dicts of values near modes that you know of, in the model's own units, for any
             subset of the sites. They add to the search.
-        proposal: A table to use instead of searching, such as another kernel's ``proposal``.
+        proposal: A mixture to use instead of searching, such as another kernel's ``proposal``.
+            If it was made for other data, its components are moved to these data's modes.
         search_seed: Seeds the search, which all chains share.
-        num_starts: How many starts to optimise. By default the search goes on until it looks
-            complete, within a budget that falls with the model's cost.
+        num_starts: How many starts to optimise. By default their number grows with the signs of
+            further modes, within a budget that falls with the model's cost.
         target_accept_prob: The local move's target, as for NUTS. Raise it against divergences.
         spread: Whether the search shares its starts among all of JAX's devices. For the chains,
             pass :func:`spread` as ``MCMC``'s ``chain_method``.
-        progress_bar: Whether the search shows one. By default it does in terminals and notebooks.
+        progress_bar: Whether the search and :func:`sample` show one. By default they do in
+            terminals and notebooks.
 
     Example:
         >>> import jax, numpyro, numpyro.distributions as dist, ddhmc_jax as dd
@@ -66,7 +86,7 @@ class DDHMC(MCMCKernel):
 
     def __init__(
         self,
-        model: Model,
+        model: ModelFunction,
         guesses: Guesses | None = None,
         proposal: Proposal | None = None,
         search_seed: int = 0,
@@ -93,23 +113,19 @@ class DDHMC(MCMCKernel):
         if proposal is not None:
             check_type("proposal", proposal, Proposal)
         as_count("search_seed", search_seed, 0)
-        algorithm.check_target_acceptance(target_accept_prob, "target_accept_prob")
+        check_target_acceptance(target_accept_prob, "target_accept_prob")
         self.model = model
-        self._options = SearchOptions(
-            guesses,
-            proposal,
-            search_seed,
-            num_starts,
-            as_flag("progress_bar", progress_bar, True),
-            as_flag("spread", spread),
+        options = Options(
+            seed=search_seed,
+            num_starts=num_starts,
+            proposal=proposal,
+            target_acceptance=target_accept_prob,
+            spread=as_flag("spread", spread),
+            progress_bar=as_flag("progress_bar", progress_bar, True),
         )
-        self.target_accept_prob = target_accept_prob
-        self._launch: Launch | None = None
-        self._joint: Launch | None = None
-        self._bound: BoundModel | None = None
-        self._constrain: Callable[[Values], Values] | None = None
-        self._steps_take_data = False
-        self._edition = 0
+        self.settings, self.history = Settings(options, guesses), History()
+        self._guard, self._proposal = StepGuard(), proposal
+        self._current: _Current | None = None
 
     @property
     def sample_field(self) -> str:
@@ -122,28 +138,14 @@ class DDHMC(MCMCKernel):
 
     @property
     def proposal(self) -> Proposal | None:
-        """The table that the latest run began with."""
-        return self._options.proposal if self._launch is None else self._launch.proposal
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Whatever changes the draws, as plain values."""
-        options = self._options
-        given = jax.tree.leaves_with_path([list(map(dict, options.guesses)), options.proposal])
-        digest = hashlib.sha256()
-        for path, leaf in given:
-            digest.update(jax.tree_util.keystr(path).encode() + np.asarray(leaf).tobytes())
-        return {
-            "kernel": type(self).__name__,
-            "target_accept_prob": float(self.target_accept_prob),
-            "search_seed": int(options.seed),
-            "num_starts": options.num_starts and int(options.num_starts),
-            "guesses or proposal": digest.hexdigest()[:16] if given else None,
-        }
+        """The mixture that the latest search found."""
+        return self._proposal
 
     def search(self, *model_args: Any, **model_kwargs: Any) -> Proposal:
         """Run the search alone, for use as ``proposal=`` where the data will be traced."""
-        return self._prepare(BoundModel(self.model, model_args, model_kwargs)).proposal
+        self.prepare(BoundModel(self.model, model_args, model_kwargs), 0)
+        assert self._proposal is not None
+        return self._proposal
 
     def init(
         self,
@@ -153,133 +155,139 @@ class DDHMC(MCMCKernel):
         model_args: tuple = (),
         model_kwargs: Kwargs = None,
     ) -> ChainState:
-        model = BoundModel(self.model, model_args, model_kwargs)
-        launch = self._prepare(model)
+        bound = BoundModel(self.model, model_args, model_kwargs)
+        _, model, start = self._current = self.prepare(bound, num_warmup)
+        self._guard.begin(start.fingerprint, partial(_without_arguments, bound, model.layout))
+        layout = trace_model(bound).model.layout if is_block(bound) else model.layout
+        state = first_state(rng_key, layout, start, num_warmup)
+        if init_params is None:
+            return state
 
-        def start(key: PRNGKeyArray, params: Values | None) -> ChainState:
-            state = first_state(key, launch, num_warmup)
-            if params is None:
-                return state
+        def moved(state: ChainState, params: Values) -> ChainState:
             # Gibbs gives its blocks constrained values, by default a draw from the prior.
-            z = _overridden(state.z, model.unconstrain(params) if is_block(model) else params)
-            refresh = jax.jit(lambda z: self.refresh(state._replace(z=z), model_args, model_kwargs))
-            if is_block(model):
-                z = choose(jnp.isfinite(refresh(z).potential_energy), z, state.z)
-            return refresh(z)
+            z = _overridden(state.z, bound.unconstrain(params) if is_block(bound) else params)
+            there = self.refresh(state._replace(z=z), model_args, model_kwargs)
+            if not is_block(bound):
+                return there
+            z = choose(jnp.isfinite(there.potential_energy), z, state.z)
+            return self.refresh(state._replace(z=z), model_args, model_kwargs)
 
-        state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
-        checkable = not (is_traced(state) or is_block(model))
+        state = jax.jit(for_each_chain(state, moved))(state, init_params)
+        checkable = not (is_traced(state) or is_block(bound))
         if checkable and not np.isfinite(state.potential_energy).all():
             raise ValueError("The density is zero or NaN at `init_params`. Move or omit them.")
-        return state._replace(edition=(None,) * self._edition)
+        return state
 
     def sample(self, state: ChainState, model_args: tuple, model_kwargs: Kwargs) -> ChainState:
-        model = BoundModel(self.model, model_args, model_kwargs)
-
-        def step(state: ChainState) -> ChainState:
-            return advance(state, model.log_terms, self.target_accept_prob)
-
-        if is_block(model):
-            return step(state)
-        return resume_and_advance(state, lambda state: self._launch_in_step(model, state), step)
+        bound, current = BoundModel(self.model, model_args, model_kwargs), self._current
+        restarts = self._guard.restarts and not is_block(bound)
+        layout = current.model.layout if current and restarts else layout_of(state)
+        density = self._density(bound, layout)
+        if is_traced(bound.args, bound.kwargs) and not is_block(bound):
+            self._guard.shared = density.fingerprint
+        step = partial(
+            advance,
+            target=target_of(density),
+            target_acceptance=self.settings.options.target_acceptance,
+            with_nuts=restarts or state.step_type.with_nuts,
+        )
+        if current and restarts:
+            return restart_and_advance(state, layout, current.start, step)
+        return step(state)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[..., Values]:
-        model = BoundModel(self.model, model_args, model_kwargs)
-        if self._launch is None or not self._is_bound_to(model) or is_traced(self._launch):
-            return jax.jit(model.constrain)
-        if self._constrain is None:
-            # NumPyro also calls this outside its loop, where new data should compile nothing.
-            with eval_context(), outside_devices():
-                z = jax.tree.map(lambda leaf: leaf[0], self._launch.points.position)
-                self._constrain = Program(model.constrain, z).single()
-        return self._constrain
+        bound = BoundModel(self.model, model_args, model_kwargs)
+
+        def constrain(z: Values) -> Values:
+            layout = Layout(z)
+            if self._current and self._current.model.layout.leaves != layout.leaves:
+                # The step explains to a resumed chain that its sites have changed shape.
+                layout = trace_model(bound).model.layout
+                z = layout.merge(*layout.zeros())
+            flat = layout.split(z, jnp if is_traced(z) else np)
+            return _values(self._density(bound, layout), *flat)
+
+        return constrain
 
     def refresh(self, state: Any, model_args: tuple, model_kwargs: Kwargs) -> Any:
-        model = BoundModel(self.model, model_args, model_kwargs)
-        return state.at(algorithm.init(state.z, model.log_terms))
+        layout = layout_of(state)
+        density = self._density(BoundModel(self.model, model_args, model_kwargs), layout)
+        return state.at(layout, _point(density, *layout.split(state.z)))
 
-    def wrap_model(self, wrapper: Callable[[Model], Model]) -> Self:
+    def wrap_model(self, wrapper: Callable[[ModelFunction], ModelFunction]) -> Self:
         kernel = copy.copy(self)
-        kernel.model, kernel._launch = wrapper(self.model), None
+        kernel.model, kernel.history = wrapper(self.model), History()
+        kernel._guard, kernel._current = StepGuard(), None
         return kernel
 
     def get_constrain_fn(
         self, model_args: tuple, model_kwargs: Kwargs
     ) -> Callable[[Values], Values]:
         whole = with_siblings(BoundModel(self.model, model_args, model_kwargs), {})
-        return jax.jit(lambda z: {n: v for n, v in whole.constrain(z).items() if n in z})
+
+        def constrain(z: Values) -> Values:
+            values = _called(Program.trace(whole.constrain, z), z)
+            return {name: values[name] for name in z}
+
+        return constrain
 
     def get_diagnostics_str(self, state: ChainState) -> Any:
         steps, mean = (np.asarray(field) for field in (state.num_steps, state.mean_accept_prob))
         return f"{steps} steps. acc. prob={mean:.2f}"
 
-    def launch_for(self, model: BoundModel, saved: Launch | None) -> Launch:
-        """Search, or else take over a search of the same model that another process made."""
-        if saved is not None:
-            self._launch = saved._replace(fingerprint=fingerprint_of(model))
-        return self._prepare(model)
-
-    def launch_of(self, model: BoundModel, fingerprint: np.ndarray) -> Launch:
-        """What a run began with. The kernel may have served other data since."""
-        launch = self._launch
-        if launch is not None and np.array_equal(launch.fingerprint, fingerprint):
-            return launch
-        return prepare(model, self._options, None)
-
-    @property
-    def _sample_fn(self) -> Callable[..., ChainState] | None:
-        """NumPyro skips ``init`` on resuming unless this is None.
-
-        Under ``jit_model_args`` only ``init`` sees the values of new data, so it has to run.
-        """
-        return None if self._bound is None or self._steps_take_data else self.sample
+    def prepare(self, bound: BoundModel, num_warmup: int, saved: Any = None) -> _Current:
+        """Trace the model as it is now. Search it, unless that was done before or is ``saved``."""
+        traced = trace_model(with_siblings(bound, {}) if is_block(bound) else bound)
+        options = options_for(traced, self.settings)
+        if is_traced(traced.model.density) and not is_block(bound):
+            return _Current(
+                bound, traced.model, Start(*launch_on_traced_data(traced.model, options))
+            )
+        with eagerly():
+            fingerprint = traced.fingerprint()
+            served = self.history.get(fingerprint) or Served(None, saved)
+            model, found = served.model or traced.with_inverse(), saved or served.launch
+            if is_block(bound):
+                found = found or search_block(bound, traced, self.settings)
+                start = Start(found, fingerprint)
+            elif served.start is None or served.num_warmup != num_warmup or saved:
+                found = found or search_model(traced, options)
+                tuned, with_nuts = piloted(model, found, options, num_warmup)
+                start = Start(tuned, fingerprint, with_nuts, refits=False)
+            else:
+                start = served.start
+        self.history.put(fingerprint, Served(model, found, start, num_warmup))
+        self._proposal = found.proposal
+        return _Current(bound, model, start)
 
     def __getstate__(self) -> dict[str, Any]:
-        launch = None if is_traced(self._launch) else self._launch
-        return self.__dict__ | {"_bound": None, "_constrain": None, "_launch": launch}
+        return self.__dict__ | {"_current": None}
 
-    def _is_bound_to(self, model: BoundModel) -> bool:
-        return self._bound is not None and self._bound.shares_data(model)
+    def _density(self, bound: BoundModel, layout: Layout) -> Program:
+        """What ``init`` traced, if it had these very arguments."""
+        current = self._current
+        if current and current.bound.shares_data(bound) and not is_block(bound):
+            return current.model.density
+        return bound.density(layout)
 
-    def _prepare(self, model: BoundModel) -> Launch:
-        if is_block(model):
-            self._joint, self._launch = prepare_block(
-                model, self._options, self._joint, self._launch
-            )
-            return self._launch
-        launch = prepare(model, self._options, self._launch)
-        # NumPyro keys its compiled step by the arguments' identity, and misses changes in place.
-        if launch is not self._launch and self._is_bound_to(model) and not self._steps_take_data:
-            self._edition += 1
-        if launch is not self._launch or not self._is_bound_to(model):
-            self._launch, self._bound, self._constrain = launch, model, None
-        return launch
 
-    def _launch_in_step(self, model: BoundModel, state: ChainState) -> Launch:
-        """The launch for the data of this step, in the shape of the chain's table."""
-        table = jax.tree.map(
-            lambda column: jax.ShapeDtypeStruct(column.shape[state.i.ndim :], column.dtype),
-            state.adapt_state.warmup.proposal,
-        )
-        launch = self._launch
-        if launch is None or is_traced(launch):
-            return fitted_to(prepare(model, self._options, None), table)
-        if self._is_bound_to(model):
-            return fitted_to(launch, table)
-        if not is_traced((model.args, model.kwargs)):
-            return fitted_to(self._prepare(model), table)
+def _without_arguments(bound: BoundModel, layout: Layout) -> bytes | None:
+    """The fingerprint that a step compiled with ``jit_model_args`` would have."""
+    found = []
 
-        # The compiled step outlives the data, so it asks for what the latest `init` found.
-        if self._bound is not None and not jax.tree.leaves((self._bound.args, self._bound.kwargs)):
-            raise ValueError("Warm-up took no arguments but this run does. Warm up with them too.")
-        self._steps_take_data = True
-        shapes = jax.eval_shape(lambda: launch)._replace(proposal=table)
-        return jax.pure_callback(
-            lambda _: fitted_to(self._launch or launch, table),
-            shapes,
-            state.i,
-            vmap_method="sequential",
-        )
+    def trace(args: tuple, kwargs: Values) -> None:
+        found.append(BoundModel(bound.model, args, kwargs).density(layout).fingerprint)
+
+    try:
+        jax.eval_shape(trace, bound.args, bound.kwargs)
+    except TypeError:
+        return None
+    return found[0]
+
+
+_values = jax.jit(lambda density, x, d: density.bind("values")(x, d))
+_point = jax.jit(lambda density, x, d: target_of(density).point(x, d))
+_called = jax.jit(lambda program, z: program.bind()(z))
 
 
 def _overridden(position: Values, params: Values) -> Values:

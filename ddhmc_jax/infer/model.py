@@ -13,22 +13,32 @@ from numpyro import distributions as dist
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 from numpyro.infer import init_to_uniform
-from numpyro.infer.util import _unconstrain_reparam
 
 from ddhmc_jax._jax.compat import Tracer
-from ddhmc_jax.mcmc.density import check_size
+from ddhmc_jax._jax.program import Program
+from ddhmc_jax.infer.compat import Inspect, unconstrained_value
+from ddhmc_jax.mcmc.density import Layout, check_size, trace_density
 
-Model = Callable[..., Any]
+ModelFunction = Callable[..., Any]
 Site = Mapping[str, Any]
 Trace = dict[str, Site]
 Values = dict[str, Any]
 
 
 class Latents(NamedTuple):
-    """Zeros in the unconstrained shape of each latent site, and each discrete one's range."""
+    """What an abstract trace shows.
+
+    Attributes:
+        template: Zeros in the unconstrained shape of each latent site.
+        ranges: Each discrete one's values.
+        improper: Those whose priors are flat, or masked in any part.
+        plates: The plates of every site.
+    """
 
     template: Values
     ranges: dict[str, range | None]
+    improper: tuple[str, ...]
+    plates: dict[str, list[str]]
 
 
 def is_latent(site: Site) -> bool:
@@ -42,37 +52,66 @@ def is_discrete(site: Site) -> bool:
 class BoundModel:
     """Nothing here runs the model eagerly, which would compile each operation on its own."""
 
-    def __init__(self, model: Model, args: tuple, kwargs: Mapping[str, Any] | None) -> None:
+    def __init__(self, model: ModelFunction, args: tuple, kwargs: Mapping[str, Any] | None) -> None:
         self.model, self.args, self.kwargs = model, args, dict(kwargs or {})
 
-    def log_terms(self, z: Values) -> dict[str, Float[Array, "..."]]:
-        """The log density, unsummed, so that independent discrete entries can be told apart."""
-        trace = self.trace_at(z)
-        return {name: _log_terms(site) for name, site in trace.items() if site["type"] == "sample"}
+    def density(self, layout: Layout) -> Program:
+        return trace_density(layout, self.evaluate)
+
+    def evaluate(self, z: Values, rng_key: PRNGKeyArray | None = None) -> dict[str, Values]:
+        """The log density's terms, unsummed so that independent entries can be told apart.
+
+        Also the latent and deterministic values, and the observed ones. The model is replayed for
+        them, since a support may depend on another site in any way.
+        """
+        trace, _ = self.trace(partial(_value_at, z), rng_key)
+        samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
+        return {
+            "terms": {name: _log_terms(site) for name, site in samples.items()},
+            "values": {
+                n: s["value"] for n, s in trace.items() if n in z or s["type"] == "deterministic"
+            },
+            "observed": {
+                name: site["value"]
+                for name, site in samples.items()
+                if site["is_observed"] and not site["infer"].get("is_auxiliary")
+            },
+        }
 
     def constrain(self, z: Values, rng_key: PRNGKeyArray | None = None) -> Values:
-        """Replays the model, since a support may depend on another site in any way."""
-        trace = self.trace_at(z, rng_key)
-        return {n: s["value"] for n, s in trace.items() if n in z or s["type"] == "deterministic"}
+        return self.evaluate(z, rng_key)["values"]
 
     def unconstrain(self, values: Values) -> Values:
-        return _unconstrained(self.trace(lambda site: values.get(site["name"])))
+        backward: set[str] = set()
+
+        def given(site: Site) -> Any:
+            value = values.get(site["name"])
+            return value[::-1] if site["name"] in backward and value is not None else value
+
+        return _unconstrained(*self.trace(given, backward=backward))
 
     def draw_start(self, rng_key: PRNGKeyArray) -> Values:
-        return _unconstrained(self.trace(_prior_draw, rng_key))
+        return _unconstrained(*self.trace(_prior_draw, rng_key))
 
-    def latents(self, inspect: Callable[[Site], None]) -> Latents:
+    def latents(self, inspect: Callable[[Site], None], is_flat: Callable[[Site], bool]) -> Latents:
         """``inspect`` sees each site of an abstract trace before it gets a value."""
-        ranges = {}
+        ranges, plates, improper = {}, {}, set()
+
+        def visit(site: Site) -> None:
+            inspect(site)
+            if is_latent(site) and is_flat(site):
+                improper.add(site["name"])
 
         def prototype() -> Values:
-            trace = self.trace(lambda site: inspect(site) or _any_value(site))
+            trace, backward = self.trace(_any_value, visit=visit)
             ranges.update({name: _range(site) for name, site in trace.items() if is_latent(site)})
-            return _unconstrained(trace)
+            plates.update({name: _plates(site) for name, site in trace.items()})
+            return _unconstrained(trace, backward)
 
         shapes = jax.eval_shape(prototype)
         check_size(shapes)
-        return Latents({name: np.zeros(a.shape, a.dtype) for name, a in shapes.items()}, ranges)
+        template = {name: np.zeros(a.shape, a.dtype) for name, a in shapes.items()}
+        return Latents(template, ranges, tuple(sorted(improper)), plates)
 
     def shares_data(self, other: "BoundModel") -> bool:
         """Whether the arguments are the very same objects."""
@@ -81,14 +120,31 @@ class BoundModel:
         )
         return layout == other_layout and all(map(operator.is_, mine, theirs))
 
-    def trace_at(self, z: Values, rng_key: PRNGKeyArray | None = None) -> Trace:
-        return self.trace(partial(_value_at, z), rng_key)
+    def trace(
+        self,
+        value_of: Callable[[Site], Any],
+        rng_key: PRNGKeyArray | None = None,
+        visit: Callable[[Site], None] = lambda site: None,
+        backward: set[str] | None = None,
+    ) -> tuple[Trace, set[str]]:
+        """Also the sites in a reversed ``scan``, which reports them last step first."""
+        backward = set() if backward is None else backward
 
-    def trace(self, value_of: Callable[[Site], Any], rng_key: PRNGKeyArray | None = None) -> Trace:
-        seeded = handlers.seed(self.model, jax.random.key(0) if rng_key is None else rng_key)
-        model = handlers.substitute(seeded, substitute_fn=value_of)
-        kwargs = {name: _snapshot(value) for name, value in self.kwargs.items()}
-        return dict(handlers.trace(model).get_trace(*map(_snapshot, self.args), **kwargs))
+        def value(site: Site) -> Any:
+            visit(site)
+            return value_of(site)
+
+        def note(site: Site, reverse: bool) -> None:
+            if site["type"] == "plate":
+                visit(site)
+            elif reverse and site["type"] == "sample":
+                backward.add(site["name"])
+
+        key = jax.random.key(0) if rng_key is None else rng_key
+        model = handlers.substitute(
+            handlers.seed(Inspect(self.model, note), key), substitute_fn=value
+        )
+        return dict(handlers.trace(model).get_trace(*self.args, **self.kwargs)), backward
 
 
 def unwrapped(distribution: Any) -> list[Any]:
@@ -98,15 +154,14 @@ def unwrapped(distribution: Any) -> list[Any]:
     return [distribution, *inner]
 
 
-def _snapshot(argument: Any) -> Any:
-    """JAX remembers a NumPy array by its identity, and would miss a change in place."""
-    return argument.copy() if type(argument) is np.ndarray else argument
+def _plates(site: Site) -> list[str]:
+    return [f.name for f in sorted(site.get("cond_indep_stack", ()), key=lambda frame: frame.dim)]
 
 
 def _value_at(z: Values, site: Site) -> Any:
     if site["name"] not in z:
         return _prior_draw(site)
-    return z[site["name"]] if is_discrete(site) else _unconstrain_reparam(z, site)
+    return z[site["name"]] if is_discrete(site) else unconstrained_value(z, site)
 
 
 def _log_terms(site: Site) -> Float[Array, "..."]:
@@ -126,13 +181,14 @@ def _log_terms(site: Site) -> Float[Array, "..."]:
     return jnp.where(support.check(value), terms, -jnp.inf)
 
 
-def _unconstrained(trace: Trace) -> Values:
+def _unconstrained(trace: Trace, backward: set[str]) -> Values:
     def inverse(site: Site) -> Array:
         if is_discrete(site):
             return jnp.asarray(site["value"], int)
         return jnp.asarray(biject_to(site["fn"].support).inv(site["value"]), float)
 
-    return {name: inverse(site) for name, site in trace.items() if is_latent(site)}
+    z = {name: inverse(site) for name, site in trace.items() if is_latent(site)}
+    return z | {name: z[name][::-1] for name in backward & z.keys()}
 
 
 def _range(site: Site) -> range | None:

@@ -1,56 +1,137 @@
-"""What a finished NumPyro run holds, read in one place."""
+"""The way into the library's own loop, and a finished ``MCMC`` as a ``Result``."""
 
-from typing import NamedTuple
+import inspect
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
-from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC
+from numpyro.primitives import Messenger
 
-from ddhmc_jax.adaptation.windows import WarmupState
+from ddhmc_jax._checks import as_count, as_positive
+from ddhmc_jax._jax.compat import is_traced
+from ddhmc_jax.infer.compat import arguments_of
 from ddhmc_jax.infer.kernel import DDHMC
-from ddhmc_jax.infer.model import BoundModel, Values
-from ddhmc_jax.mcmc.proposal import Proposal
-from ddhmc_jax.search.build import reshaped
+from ddhmc_jax.infer.model import BoundModel
+from ddhmc_jax.infer.prepare import options_for, search_model, trace_model
+from ddhmc_jax.infer.state import ChainState
+from ddhmc_jax.sampling import driver, logdensity
+from ddhmc_jax.sampling.launch import Launch, Options
+from ddhmc_jax.sampling.model import Model
+from ddhmc_jax.sampling.result import Result, as_result
+
+MAX_CHAINS = 2**14
 
 
-class FinishedRun(NamedTuple):
-    """``warmups`` has a leading axis of chains; ``position`` is one chain's last."""
+def sample(
+    model: Any,
+    *args: Any,
+    seed: int = 0,
+    num_chains: int = 4,
+    min_ess: float = 1000,
+    num_samples: int | None = None,
+    **kwargs: Any,
+) -> Result:
+    """Run DDHMC in its own loop, on all cores, until there are enough effective draws.
 
-    model: BoundModel
-    proposal: Proposal
-    warmups: WarmupState
-    position: Values
+    It stops once every site's bulk and tail effective sample size reaches ``min_ess`` and its
+    R-hat is at most 1.01. If the budget runs out first, it raises a :class:`SamplingWarning`.
+    Ctrl-C returns the draws so far. Other data of the same shape compile nothing, and a model
+    that float32 cannot hold is computed in float64.
+
+    Args:
+        model: A NumPyro model; or one of the DDHMC kernels, which carries its options; or a log
+            density, followed by a position and any options of :func:`find_proposal`.
+        *args: The model's.
+        seed: Seeds the search and the chains.
+        num_chains: They share one search and one warm-up.
+        min_ess: Of all the chains together.
+        num_samples: Fixes the draws of each chain, in place of ``min_ess``.
+        **kwargs: The model's.
+
+    Example:
+        >>> import numpyro, numpyro.distributions as dist, ddhmc_jax as dd
+        >>> def model(y):
+        ...     x = numpyro.sample("x", dist.Normal(0.5, 3.0))
+        ...     numpyro.sample("y", dist.Normal(x**2, 0.5), obs=y)
+        >>> x = dd.sample(model, 9.0, min_ess=4000).get_samples()["x"]
+        >>> float((x > 0).mean().round(1))
+        0.6
+    """
+    seed = as_count("seed", seed, 0)
+    goal = driver.Goal(
+        as_count("num_chains", num_chains, 1, MAX_CHAINS),
+        as_positive("min_ess", min_ess),
+        None if num_samples is None else as_count("num_samples", num_samples),
+    )
+    if is_traced(args, kwargs):
+        raise TypeError(
+            "`sample` steers from Python, so it cannot run inside `jax.jit` or `jax.vmap`. Call it "
+            "in a plain loop, where it compiles only once."
+        )
+    if not isinstance(model, DDHMC) and _is_log_density(model, args, kwargs):
+        return driver.run(partial(logdensity.prepare, model, *args, seed, **kwargs), [seed], goal)
+    kernel = model if isinstance(model, DDHMC) else DDHMC(model)
+
+    def prepare() -> tuple[Model, Options, Launch]:
+        traced = trace_model(BoundModel(kernel.model, args, kwargs))
+        options = options_for(traced, kernel.settings)
+        options = replace(options, seed=np.array([options.seed, seed]))
+        return traced.model, options, search_model(traced, options)
+
+    return driver.run(prepare, [seed], goal)
 
 
-def kernel_of(mcmc: MCMC) -> DDHMC:
+def _is_log_density(function: Any, args: tuple, kwargs: dict[str, Any]) -> bool:
+    """Whether it takes one position, and returns something without making a NumPyro site."""
+    options = inspect.signature(logdensity.prepare).parameters
+    if not callable(function) or len(args) != 1 or not kwargs.keys() <= options.keys():
+        return False
+    try:
+        with _Stop():
+            return jax.eval_shape(lambda position: function(position), *args) is not None
+    except (_SiteError, TypeError):
+        return False
+
+
+class _SiteError(Exception):
+    """The function is a NumPyro model."""
+
+
+class _Stop(Messenger):
+    def process_message(self, msg: Any) -> None:
+        raise _SiteError
+
+
+def kernel_of(mcmc: Any) -> DDHMC:
     kernel = getattr(mcmc, "sampler", None)
     if not isinstance(kernel, DDHMC):
         raise TypeError("`mcmc` must be a NumPyro `MCMC` whose kernel is `DDHMC`.")
     return kernel
 
 
-def finished_run(mcmc: MCMC) -> FinishedRun:
-    kernel = kernel_of(mcmc)
-    state = mcmc.last_state
+@as_result.register
+def _finished(mcmc: MCMC) -> Result:
+    kernel, state = kernel_of(mcmc), mcmc.last_state
     if state is None or not np.any(np.asarray(state.i) > np.asarray(state.adapt_state.num_warmup)):
         raise ValueError("`mcmc` has no draws yet. Call `mcmc.run` first.")
-    chains = jax.tree.map(
-        lambda leaf: np.asarray(leaf) if mcmc.num_chains > 1 else np.asarray(leaf)[None],
-        (state.adapt_state.warmup, state.z, state.fingerprint),
-    )
-    warmups, positions, fingerprints = chains
-    model = BoundModel(kernel.model, mcmc._args, mcmc._kwargs)
-    proposal = kernel.launch_of(model, fingerprints[0]).proposal
-    proposal = reshaped(
-        proposal, warmups.proposal.log_weights.shape[1], proposal.transports.is_dense
-    )
-    return FinishedRun(model, proposal, warmups, jax.tree.map(lambda leaf: leaf[0], positions))
+    first = (0,) * np.ndim(state.i)
+    state = jax.tree.map(lambda a: np.asarray(a)[first], state._replace(rng_key=None, i=state.i))
+    served = kernel.history.get(state.fingerprint)
+    model = (served and served.model) or _traced_again(mcmc, kernel, state)
+    statistics = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
+    samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
+    with jax.enable_x64(model.layout.dtype == np.float64):
+        return Result.of(model, state.adapt_state.warmup.proposal, samples, statistics)
 
 
-def effective_size(draws: Float[np.ndarray, "chains draws"]) -> float:
-    """At least one, and at most the number of draws."""
-    if draws.shape[1] < 2:
-        return draws.size
-    return float(np.clip(effective_sample_size(draws.astype(float)), 1, draws.size))
+def _traced_again(mcmc: MCMC, kernel: DDHMC, state: ChainState) -> Model:
+    """After pickling, the run's arguments are all that is left of its model."""
+    model = trace_model(BoundModel(kernel.model, *arguments_of(mcmc))).with_inverse()
+    rows = tuple(a[None] for a in model.layout.split(state.z, np))
+    logdensity = np.asarray(model.density.mapped("logdensity", rows))
+    if not np.allclose(logdensity, -state.potential_energy, 1e-5, 1e-3):
+        raise ValueError("The model or its data have changed since this run. Run it again.")
+    return model

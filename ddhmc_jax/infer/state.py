@@ -5,15 +5,32 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from ddhmc_jax._jax.control import run_if, take_row
+from ddhmc_jax._jax.compat import AnyArray, namespace
+from ddhmc_jax._jax.control import run_if
 from ddhmc_jax.adaptation.windows import WarmupState, adapt, start_warmup
-from ddhmc_jax.infer.launch import Launch
+from ddhmc_jax.infer.compat import StepType, note_resumption
 from ddhmc_jax.infer.model import Values
-from ddhmc_jax.mcmc.ddhmc import DDHMCState, as_point, build_kernel
-from ddhmc_jax.mcmc.density import LogDensity
-from ddhmc_jax.mcmc.transition import DDHMCInfo
+from ddhmc_jax.mcmc.density import Layout, Point, Target
+from ddhmc_jax.mcmc.noise import draw_noise
+from ddhmc_jax.mcmc.transition import DDHMCInfo, transition
+from ddhmc_jax.sampling.launch import Launch
+
+
+class Start(NamedTuple):
+    """How chains begin on one model with its data.
+
+    Attributes:
+        fingerprint: Tells that model and those data from others.
+        refits: Whether warm-up must fit the transports too, since no pilot could.
+    """
+
+    launch: Launch
+    fingerprint: UInt32[AnyArray, " words"]
+    with_nuts: bool = True
+    refits: bool = True
 
 
 class AdaptState(NamedTuple):
@@ -37,10 +54,8 @@ class _Fields(NamedTuple):
     screened: Bool[Array, ""]
     adapt_state: AdaptState
     fingerprint: UInt32[Array, " words"]
-    resumed: Bool[Array, ""]
     rng_key: PRNGKeyArray
-    # Its length is part of the state's type, so changing it makes NumPyro compile afresh.
-    edition: tuple[None, ...] = ()
+    step_type: StepType
 
 
 class ChainState(_Fields):
@@ -49,35 +64,49 @@ class ChainState(_Fields):
     __slots__ = ()
 
     def _replace(self, **fields: Any) -> Self:  # pyright: ignore[reportIncompatibleMethodOverride]
-        # NumPyro resumes by replacing the key, and gives no other sign that the data may differ.
-        if fields.keys() == {"rng_key"}:
-            fields["resumed"] = jnp.ones_like(self.resumed)
+        note_resumption(fields, self.fingerprint)
         return super()._replace(**fields)
 
-    @property
-    def point(self) -> DDHMCState:
-        return DDHMCState(self.z, -self.potential_energy, jax.tree.map(jnp.negative, self.z_grad))
+    def point(self, layout: Layout) -> Point:
+        return Point(*layout.split(self.z), -self.potential_energy, -layout.split(self.z_grad)[0])
 
-    def at(self, point: DDHMCState) -> Self:
+    def at(self, layout: Layout, point: Point) -> Self:
         return self._replace(
-            z=point.position,
-            z_grad=jax.tree.map(jnp.negative, point.logdensity_grad),
+            z=layout.merge(point.x, point.d),
+            z_grad=layout.merge(-point.gradient, 0 * point.d),
             potential_energy=-point.logdensity,
         )
 
 
-@jax.jit
 def first_state(
-    rng_key: PRNGKeyArray, launch: Launch, num_warmup: Int[Array, ""] | int
+    rng_key: PRNGKeyArray, layout: Layout, start: Start, num_warmup: AnyArray | int
 ) -> ChainState:
-    choice = jax.random.key_data(rng_key)[-1] % len(launch.points.logdensity)
-    point = take_row(launch.points, choice)
-    real, count, flag = (jnp.zeros((), kind) for kind in (point.logdensity.dtype, jnp.int32, bool))
-    warmup = start_warmup(launch.proposal._replace(search=None))
-    adapt_state = AdaptState(real, jnp.int32(num_warmup), warmup)
-    statistics = real, real, count, real, real, flag, count, flag, flag
-    state = ChainState(count, {}, {}, *statistics, adapt_state, launch.fingerprint, flag, rng_key)
-    return state.at(point)
+    """For one key or a batch. Where nothing is traced, NumPy does it and nothing is compiled."""
+    xp, (proposal, points, *_) = namespace(rng_key, start), start.launch
+    choice = xp.asarray(jax.random.key_data(rng_key))[..., -1] % len(points.x)
+    point = jax.tree.map(lambda column: xp.asarray(column)[choice], points)
+    real, count, no = (np.zeros((), kind) for kind in (layout.dtype, np.int32, bool))
+    warmup = start_warmup(proposal, start.refits)
+    state = ChainState(
+        **dict.fromkeys(("z", "z_grad", "potential_energy", "rng_key")),
+        **dict.fromkeys(("energy", "accept_prob", "mean_accept_prob"), real),
+        **dict.fromkeys(("i", "num_steps", "candidate"), count),
+        **dict.fromkeys(("diverging", "jump_accepted", "screened"), no),
+        adapt_state=AdaptState(real, xp.asarray(num_warmup, np.int32), warmup),
+        fingerprint=start.fingerprint,
+        step_type=StepType(start.with_nuts),
+    )
+
+    def for_each_key(leaf: AnyArray) -> AnyArray:
+        return namespace(leaf).broadcast_to(leaf, (*choice.shape, *np.shape(leaf)))
+
+    state = jax.tree.map(for_each_key, state).at(layout, point)
+    return state._replace(rng_key=rng_key, i=state.i)
+
+
+def layout_of(state: ChainState) -> Layout:
+    batch = np.ndim(state.i)
+    return Layout(jax.tree.map(lambda z: jax.ShapeDtypeStruct(z.shape[batch:], z.dtype), state.z))
 
 
 def for_each_chain(state: ChainState, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,39 +114,39 @@ def for_each_chain(state: ChainState, function: Callable[..., Any]) -> Callable[
     return jax.vmap(function) if jnp.ndim(state.i) else function
 
 
-def advance(state: ChainState, logdensity_fn: LogDensity, target_acceptance: float) -> ChainState:
+def advance(
+    state: ChainState, target: Target, target_acceptance: float, with_nuts: bool
+) -> ChainState:
     """Move the chains, and adapt while they warm up, which they all do in step."""
+    layout = layout_of(state)
 
-    def learn(warmup: WarmupState, state: ChainState, info: DDHMCInfo) -> WarmupState:
-        point, num_warmup = as_point(state.point), state.adapt_state.num_warmup
-        return adapt(warmup, point, info, state.i - 1, num_warmup, target_acceptance)
+    def move(state: ChainState) -> tuple[ChainState, Point, DDHMCInfo]:
+        (next_key, key), point = jax.random.split(state.rng_key), state.point(layout)
+        _, num_warmup, warmup = state.adapt_state
+        point, info = transition(draw_noise(key, point), point, target, warmup.proposal, with_nuts)
+        draws = jnp.where(state.i < num_warmup, state.i, state.i - num_warmup) + 1
+        mean = state.mean_accept_prob
+        moved = state.at(layout, point)._replace(
+            i=state.i + 1,
+            energy=info.energy,
+            num_steps=info.num_integration_steps,
+            accept_prob=info.acceptance_rate,
+            mean_accept_prob=mean + (info.acceptance_rate - mean) / draws,
+            diverging=info.is_divergent,
+            candidate=info.candidate,
+            jump_accepted=info.jump_accepted,
+            screened=info.screened,
+            adapt_state=AdaptState(info.step_size, num_warmup, warmup),
+            rng_key=next_key,
+        )
+        return moved, point, info
 
-    state, info = for_each_chain(state, lambda state: _move(state, logdensity_fn))(state)
+    state, point, info = for_each_chain(state, move)(state)
+    _, num_warmup, warmup = state.adapt_state
+    learn = for_each_chain(state, lambda *row: adapt(*row, target_acceptance))
     warmup = run_if(
-        jnp.all(state.i <= state.adapt_state.num_warmup),
-        lambda warmup: for_each_chain(state, learn)(warmup, state, info),
-        state.adapt_state.warmup,
+        jnp.all(state.i <= num_warmup),
+        lambda warmup: learn(warmup, point, info, state.i - 1, num_warmup),
+        warmup,
     )
     return state._replace(adapt_state=state.adapt_state._replace(warmup=warmup))
-
-
-def _move(state: ChainState, logdensity_fn: LogDensity) -> tuple[ChainState, DDHMCInfo]:
-    next_key, key = jax.random.split(state.rng_key)
-    _, num_warmup, warmup = state.adapt_state
-    point, info = build_kernel()(key, state.point, logdensity_fn, warmup.proposal)
-    draws = jnp.where(state.i < num_warmup, state.i, state.i - num_warmup) + 1
-    mean = state.mean_accept_prob
-    return state.at(point)._replace(
-        i=state.i + 1,
-        energy=info.energy,
-        num_steps=info.num_integration_steps,
-        accept_prob=info.acceptance_rate,
-        mean_accept_prob=mean + (info.acceptance_rate - mean) / draws,
-        diverging=info.is_divergent,
-        candidate=info.candidate,
-        jump_accepted=info.jump_accepted,
-        screened=info.screened,
-        adapt_state=AdaptState(info.step_size, num_warmup, warmup),
-        resumed=False,
-        rng_key=next_key,
-    ), info

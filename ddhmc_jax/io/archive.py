@@ -15,7 +15,7 @@ import numpy as np
 from ddhmc_jax.io.schema import from_record, to_record
 from ddhmc_jax.io.sources import decoding, naming
 
-FORMAT, VERSION = "ddhmc_jax", 1
+FORMAT, VERSION = "ddhmc_jax", 2
 MAX_BYTES = 2**35
 
 

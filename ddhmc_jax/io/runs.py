@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,15 @@ from tqdm.auto import tqdm
 
 from ddhmc_jax._checks import as_count, as_flag, as_positive
 from ddhmc_jax._jax.devices import from_each_host
-from ddhmc_jax.infer.arviz_data import as_arviz
-from ddhmc_jax.infer.stretches import Stretches
-from ddhmc_jax.io.archive import read_archive, write_archive
+from ddhmc_jax.infer.stored_run import StoredRun
+from ddhmc_jax.io import checkpoints
+from ddhmc_jax.io.checkpoints import MAX_LOADED_BYTES, START
 from ddhmc_jax.io.sources import PathLike, ReadError, as_path, existing
+from ddhmc_jax.sampling.arviz_data import as_arviz
+from ddhmc_jax.sampling.chains import Chains, first_state
+from ddhmc_jax.sampling.driver import Pace, draw_bytes, joined, kept
 
-MAX_LOADED_BYTES = 2**34
 _PART_BYTES = 2**26
-_STRETCH_SECONDS = 1.0
-_START = "start.ddhmc"
 
 
 def run_to_disk(
@@ -59,21 +58,22 @@ def run_to_disk(
         (1, 200)
     """
     folder, save_every = as_path(path), as_positive("save_every", save_every, zero=True)
-    load_draws, run = as_flag("load_draws", load_draws), Stretches(mcmc, rng_key, args, kwargs)
+    load_draws, run = as_flag("load_draws", load_draws), StoredRun(mcmc, rng_key, args, kwargs)
     wanted = mcmc.num_samples // mcmc.thinning
-    if load_draws and wanted * run.draw_bytes > MAX_LOADED_BYTES:
+    if load_draws and wanted * mcmc.num_chains * draw_bytes(run.reported) > MAX_LOADED_BYTES:
         raise ValueError(
             f"The draws would pass {MAX_LOADED_BYTES >> 30} GiB. Pass `load_draws=False`, or thin."
         )
-    parts, end = _begin(run, folder), mcmc.num_warmup + wanted * mcmc.thinning
-    if run.steps > end:
+    chains, parts, drawn = _begin(run, folder)
+    if drawn > wanted * mcmc.thinning:
         raise ValueError(f"{folder} holds more draws than `mcmc` asks for. Call `open_run`.")
-    hidden = not mcmc.progress_bar or jax.process_index() > 0
-    with tqdm(total=end, initial=run.steps, desc="sample", disable=hidden) as bar:
-        for number, draws in enumerate(_parts_until(run, end, save_every, bar), parts + 1):
-            _write(_part(folder, number), {"draws": draws, "state": run.stored_state()})
+    saves = _saves(run, chains, drawn, wanted * mcmc.thinning, save_every)
+    for number, content in enumerate(saves, parts + 1):
+        checkpoints.write(checkpoints.part_path(folder, number), content)
     if load_draws:
-        run.finish(_draws(folder, None))
+        run.finish(
+            chains, drawn_steps=wanted * mcmc.thinning, fields=checkpoints.read_draws(folder, None)
+        )
 
 
 def open_run(path: PathLike, *, parts: int | None = None) -> Any:
@@ -84,47 +84,59 @@ def open_run(path: PathLike, *, parts: int | None = None) -> Any:
         parts: Read only this many of its files, such as those before a damaged one.
 
     Example:
-        >>> import tempfile, ddhmc_jax as dd
+        >>> import tempfile, jax, numpyro, ddhmc_jax as dd
+        >>> def model():
+        ...     numpyro.sample("x", numpyro.distributions.Normal())
+        >>> mcmc = numpyro.infer.MCMC(dd.DDHMC(model), num_warmup=50, num_samples=200)
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     dd.open_run(folder)  # doctest: +IGNORE_EXCEPTION_DETAIL
-        Traceback (most recent call last):
-        ValueError: `path` holds no run
+        ...     dd.run_to_disk(mcmc, folder, jax.random.key(0), load_draws=False)
+        ...     int(dd.open_run(folder).sample_stats["diverging"].sum())
+        0
     """
     folder, parts = existing(path), None if parts is None else as_count("parts", parts)
-    if not (folder / _START).exists():
-        raise ValueError(f"`path` holds no run: {folder} has no {_START}.")
-    model = read_archive(folder / _START)[1]["model"]
-    return as_arviz(_draws(folder, parts), model["observed"], model["plates"])
+    if not (folder / START).exists():
+        raise ValueError(f"`path` holds no run: {folder} has no {START}.")
+    model, fields = checkpoints.read_start(folder)["model"], checkpoints.read_draws(folder, parts)
+    return as_arviz(fields.pop("z"), fields, model["observed"], model["plates"])
 
 
-def _begin(run: Stretches, folder: Path) -> int:
-    """Bring the run to its last saved state, and count the saves."""
-    has_begun, parts = (folder / _START).exists(), _count_parts(folder)
+def _begin(run: StoredRun, folder: Path) -> tuple[Chains, int, int]:
+    """The chains as they were last saved, the number of saves, and the steps after warm-up."""
+    has_begun, parts = (folder / START).exists(), checkpoints.count_parts(folder)
     if np.ptp(from_each_host(np.array([has_begun, parts], float)), axis=0).any():
         raise ValueError(f"The hosts see different files in {folder}. Use a shared `path`.")
     for draft in folder.glob(".*.ddhmc.*.tmp") if jax.process_index() == 0 else ():
         draft.unlink(missing_ok=True)
     if not has_begun:
         if parts:
-            raise ReadError(f"{folder}: Its {_START} is missing. Restore it, or use a new `path`.")
+            raise ReadError(f"{folder}: Its {START} is missing. Restore it, or use a new `path`.")
         folder.mkdir(parents=True, exist_ok=True)
-        launch = run.start(None)
-        facts = {"settings": run.settings, "versions": run.versions, "code": run.code}
-        _write(folder / _START, facts | {"launch": launch, "model": run.description(launch)})
-        return 0
-    start = read_archive(folder / _START)[1]
-    _check_same(run, start, folder)
-    run.start(start["launch"])
-    if parts:
-        run.restore(_read_part(folder, parts)["state"])
-    return parts
+        proposal, points, *_ = run.launch()
+        positions = run.model.layout.merge(points.x, points.d)
+        start = {"settings": _settings(run), "versions": run.versions, "code": run.code}
+        start |= {"proposal": proposal, "positions": positions, "model": run.description(positions)}
+        checkpoints.write(folder / START, start)
+    else:
+        _check_same(run, start := checkpoints.read_start(folder), folder)
+    launch = run.launch((start["proposal"], start["positions"]))
+    last = checkpoints.read_part(folder, parts) if parts else {"chains": None, "drawn": 0}
+    state = last["chains"] or first_state(launch, run.mcmc.num_chains, run.seed)
+    return Chains(run.model, state, run.seed, run.target_acceptance), parts, last["drawn"]
 
 
-def _check_same(run: Stretches, start: dict[str, Any], folder: Path) -> None:
+def _settings(run: StoredRun) -> dict[str, Any]:
+    settings = run.kernel.settings
+    given = checkpoints.stable_digest([list(settings.guesses), settings.options.proposal])
+    weights = checkpoints.stable_digest(settings.weights)
+    return run.settings | {"guesses or proposal": given, "pathway, screen or estimator": weights}
+
+
+def _check_same(run: StoredRun, start: dict[str, Any], folder: Path) -> None:
+    settings = _settings(run)
     for name, then in start["settings"].items():
-        if run.settings[name] != then:
+        if settings[name] != then:
             raise ValueError(
-                f"The run in {folder} has {name} {then}, but this one {run.settings[name]}. "
+                f"The run in {folder} has {name} {then}, but this one {settings[name]}. "
                 "Match it, or use a new `path`."
             )
 
@@ -133,7 +145,7 @@ def _check_same(run: Stretches, start: dict[str, Any], folder: Path) -> None:
         pairs = zip(jax.tree.leaves(now), jax.tree.leaves(then), strict=False)
         return are_alike and all(np.allclose(a, b, tolerance, tolerance, True) for a, b in pairs)
 
-    now, then = run.description(start["launch"]), start["model"]
+    now, then = run.description(start["positions"]), start["model"]
     is_same = is_close(now.get("observed"), then["observed"], 0)
     is_same = is_same and is_close(now["densities"], then["densities"], 1e-4)
     if not is_same or (run.versions == start["versions"] and run.code != start["code"]):
@@ -142,74 +154,34 @@ def _check_same(run: Stretches, start: dict[str, Any], folder: Path) -> None:
         )
 
 
-def _parts_until(run: Stretches, end: int, save_every: float, bar: Any) -> Iterator[PyTree]:
-    """Stretches grow until they take about a second. All hosts follow the first one's clock."""
-    pending, size, waited = [], 1, 0.0
-    while (steps := run.steps) < end:
-        begun, left = time.monotonic(), run.mcmc.num_warmup - steps
-        if left > 0:
-            run.warm_up(min(size, left))
-        else:
-            pending.append(run.draw(min(size, run.most_draws, (end - steps) // run.mcmc.thinning)))
-        bar.update(run.steps - steps)
-        took = float(from_each_host(np.array([time.monotonic() - begun]))[0, 0])
-        waited += took
-        size = int(
-            np.clip(
-                size * min(_STRETCH_SECONDS, save_every) / (took + 1e-6), 1, min(8 * size, 2**20)
-            )
-        )
-        is_full = sum(leaf.nbytes for leaf in jax.tree.leaves(pending)) > _PART_BYTES
-        if is_full or waited >= save_every or run.steps in (run.mcmc.num_warmup, end):
-            yield _joined(pending) if pending else None
-            pending, waited = [], 0.0
+def _saves(
+    run: StoredRun, chains: Chains, drawn: int, end: int, save_every: float
+) -> Iterator[dict[str, Any]]:
+    """The content of each further part. All hosts follow the first one's clock."""
+    num_warmup, thinning = run.mcmc.num_warmup, run.mcmc.thinning
 
+    def batches() -> Iterator[tuple[int, PyTree]]:
+        yield from ((0, None) for _ in (chains.warm_up(num_warmup) if drawn < end else ()))
+        pace = Pace(chains, min(save_every, 1.0), size=1)
+        done = drawn
+        for size in pace.batches(end - drawn):
+            draws, first = chains.advance(size), -(done + 1) % thinning
+            done, fields = done + size, None
+            if first < size:
+                draws = jax.tree.map(lambda leaf, first=first: leaf[:, first::thinning], draws)
+                batch = kept(run.reported, chains, draws)
+                fields = batch.statistics | {"z": batch.samples}
+            yield size, fields
 
-def _write(path: Path, content: dict[str, Any]) -> None:
-    if jax.process_index() == 0:
-        write_archive(path, "run", content)
-    # No host goes on before the file is there.
-    from_each_host(np.zeros(1))
-
-
-def _part(folder: Path, number: int) -> Path:
-    return folder / f"part-{number:06}.ddhmc"
-
-
-def _count_parts(folder: Path) -> int:
-    present = set(folder.glob("part-[0-9]*.ddhmc"))
-    number = next(number for number in count(1) if _part(folder, number) not in present)
-    if len(present) >= number:
-        raise ReadError(f"{_part(folder, number)}: It is missing. {_remedy(number)}")
-    return number - 1
-
-
-def _read_part(folder: Path, number: int) -> dict[str, Any]:
-    try:
-        return read_archive(_part(folder, number))[1]
-    except ReadError as error:
-        raise ReadError(f"{error} {_remedy(number)}") from error
-
-
-def _remedy(number: int) -> str:
-    return (
-        f"The saves before it open with `open_run(path, parts={number - 1})`. To resume from "
-        "them, delete this part and the later ones."
-    )
-
-
-def _draws(folder: Path, parts: int | None) -> PyTree:
-    pieces, size = [], 0
-    for number in range(1, (parts or _count_parts(folder)) + 1):
-        # Copies, so that each part's state is freed.
-        if (draws := jax.tree.map(np.copy, _read_part(folder, number)["draws"])) is not None:
-            pieces.append(draws)
-        if (size := size + sum(a.nbytes for a in jax.tree.leaves(draws))) > MAX_LOADED_BYTES:
-            raise ValueError(f"The draws pass {MAX_LOADED_BYTES >> 30} GiB. Pass fewer `parts`.")
-    if not pieces:
-        raise ValueError(f"`path` holds no draws yet: the run in {folder} is still warming up.")
-    return _joined(pieces)
-
-
-def _joined(pieces: list[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *pieces)
+    hidden = not run.mcmc.progress_bar or jax.process_index() > 0
+    pending, saved_at, done = [], time.monotonic(), drawn
+    with tqdm(total=num_warmup + end, desc="sample", disable=hidden) as bar:
+        for size, fields in batches():
+            pending, done = pending + [fields] * (fields is not None), done + size
+            bar.update(min(chains.state.step, num_warmup) + done - bar.n)
+            waited = from_each_host(np.array([time.monotonic() - saved_at]))[0, 0]
+            is_full = sum(leaf.nbytes for leaf in jax.tree.leaves(pending)) > _PART_BYTES
+            if is_full or waited >= save_every or chains.state.step == num_warmup or done == end:
+                draws = joined(pending) if pending else None
+                yield {"draws": draws, "chains": chains.state, "drawn": done}
+                pending, saved_at = [], time.monotonic()

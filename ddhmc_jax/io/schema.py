@@ -5,19 +5,24 @@ attributes may be renamed freely, on the right.
 """
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from ddhmc_jax.adaptation.metric import Moments
+from ddhmc_jax.adaptation.windows import WarmupState
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.clips.tracks import Tracks
-from ddhmc_jax.infer.launch import Launch
 from ddhmc_jax.lds.identification import SparseFit
 from ddhmc_jax.lds.system import LDS
-from ddhmc_jax.mcmc.ddhmc import DDHMCState
+from ddhmc_jax.mcmc.density import Point
 from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Group, Surrogate
 from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
 from ddhmc_jax.mcmc.transports import Affine
 from ddhmc_jax.recognition.body import BodyFit, SharedSystems
 from ddhmc_jax.recognition.calibration import Calibration
+from ddhmc_jax.sampling.bridge import Evidence
+from ddhmc_jax.sampling.chains import ChainsState
+from ddhmc_jax.sampling.result import Result
 
 
 class Record(NamedTuple):
@@ -41,11 +46,18 @@ RECORDS = {
     "Tuning": _record(Tuning, "step_size fade_time=switch_time uses_nuts borrows"),
     "TableLaw": _record(Categorical, "log_probs"),
     "CountLaw": _record(DiscreteLogistic, "center scale"),
-    "Group": _record(Group, "members low reach colours owners screen"),
+    "Group": _record(Group, "members low reach colours owners screen=surrogate"),
     "Screen": _record(Surrogate, "applies log_scores"),
     "SearchRecord": _record(SearchRecord, "hits by_luck=from_random_start num_starts unseen_mass"),
-    "Launch": _record(Launch, "fingerprint proposal points"),
-    "DDHMCState": _record(DDHMCState, "position logdensity logdensity_grad"),
+    "Point": _record(Point, "x d logdensity gradient"),
+    "Moments": _record(Moments, "count point_mean gradient_mean point_cov gradient_cov cross"),
+    "WarmupState": _record(WarmupState, "proposal visits counts moments"),
+    "ChainsState": _record(ChainsState, "points warmup step with_nuts"),
+    "Evidence": _record(Evidence, "value standard_error"),
+    "Result": _record(Result, "samples statistics proposal centers plates observed evidence"),
+    # Only version 1 holds these, at the start of a run.
+    "Launch": _record(SimpleNamespace, "fingerprint proposal points"),
+    "DDHMCState": _record(SimpleNamespace, "position logdensity logdensity_grad"),
     "Clip": _record(
         Clip, "fps given_tracks up unit angles angle_names limbs bones masks frames name"
     ),
@@ -57,6 +69,7 @@ RECORDS = {
     "SharedSystems": _record(SharedSystems, "systems penalty fps rate"),
 }
 _NAMES = {record.kind: name for name, record in RECORDS.items()}
+del _NAMES[SimpleNamespace]
 
 
 def to_record(value: Any) -> tuple[str, dict[str, Any]] | None:

@@ -1,7 +1,7 @@
 """Saving and loading what takes long to make."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.io.archive import read_archive, write_archive
@@ -12,14 +12,17 @@ from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.recognition.body import BodyFit
 from ddhmc_jax.recognition.gallery import Gallery
 from ddhmc_jax.recognition.pathways import Pathway
+from ddhmc_jax.sampling.result import Result
 
-_KINDS = {kind.__name__: kind for kind in (Proposal, Gallery, Clip, LDS, SparseFit, BodyFit)}
+Storable = Result | Proposal | Gallery | Clip | LDS | SparseFit | BodyFit
+_KINDS = {kind.__name__: kind for kind in get_args(Storable)}
 
 
-def save(value: Proposal | Gallery | Clip | LDS | SparseFit | BodyFit, path: PathLike) -> None:
+def save(value: Storable, path: PathLike) -> None:
     """Write one file, which replaces any earlier one only once it is whole.
 
     A gallery keeps its clips, features and temperatures, but not the code of your own pathways.
+    A result keeps all but its model, so call :func:`log_evidence` first if you will want that.
 
     Example:
         >>> import tempfile, ddhmc_jax as dd

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from ddhmc_jax._jax.compat import AnyArray
+from ddhmc_jax._jax.program import Program
 
 LogDensity = Callable[[PyTree], PyTree]
 """A log density, as a scalar or as any pytree of terms that add up to it."""
@@ -20,7 +21,7 @@ MAX_VALUES = 2**20
 
 
 def check_size(position: PyTree) -> None:
-    if sum(map(np.size, jax.tree.leaves(position))) > MAX_VALUES:
+    if sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(position)) > MAX_VALUES:
         raise ValueError(f"A model or `position` may have at most {MAX_VALUES:,} unknowns.")
 
 
@@ -29,7 +30,7 @@ class Layout:
 
     def __init__(self, position: PyTree) -> None:
         leaves, self._structure = jax.tree.flatten(position)
-        if not sum(map(np.size, leaves)):
+        if not sum(math.prod(np.shape(leaf)) for leaf in leaves):
             raise ValueError("`position` holds no values.")
         check_size(position)
         self.leaves = [jax.ShapeDtypeStruct(np.shape(a), jnp.result_type(a)) for a in leaves]
@@ -38,6 +39,9 @@ class Layout:
         self.dim, self.num_discrete = (
             sum(leaf.size for leaf in self._of_kind(self.leaves, real)) for real in (True, False)
         )
+
+    def zeros(self) -> tuple[Float[np.ndarray, " dim"], Int[np.ndarray, " discrete"]]:
+        return np.zeros(self.dim, self.dtype), np.zeros(self.num_discrete, np.int32)
 
     def split(
         self, position: PyTree, xp: Any = jnp
@@ -80,7 +84,10 @@ class Layout:
             leaves = jax.tree.leaves(logdensity_fn(self.merge(x, d)))
             return [jnp.asarray(leaf, self.dtype) for leaf in leaves]
 
-        return Target(terms)
+        def logdensity(x: Array, d: Array) -> Array:
+            return total(terms(x, d), self.dtype)
+
+        return Target(terms, jax.value_and_grad(logdensity))
 
     def _of_kind(self, items: list, real: bool) -> list:
         return [item for item, kind in zip(items, self.is_real, strict=True) if kind == real]
@@ -97,16 +104,45 @@ class Target(NamedTuple):
     """The density on flat vectors."""
 
     term_arrays: FlatTerms
+    value_and_gradient: Callable[[Array, Array], tuple[Array, Array]]
 
     def traced_once(self) -> "Target":
-        """However often the kernel calls it, the user's function is traced once."""
-        return Target(jax.jit(self.term_arrays))
+        """However often the kernel calls them, the functions are traced once."""
+        return Target(jax.jit(self.term_arrays), jax.jit(self.value_and_gradient))
 
     def logdensity(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Float[Array, ""]:
-        return sum((terms.sum() for terms in self.term_arrays(x, d)), jnp.zeros((), x.dtype))
+        return total(self.term_arrays(x, d), x.dtype)
 
     def terms(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Float[Array, " terms"]:
         return jnp.concatenate([terms.ravel() for terms in self.term_arrays(x, d)])
 
     def point(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Point:
-        return Point(x, d, *jax.value_and_grad(self.logdensity)(x, d))
+        return Point(x, d, *self.value_and_gradient(x, d))
+
+
+def total(terms: list[Array], dtype: Any) -> Float[Array, ""]:
+    return sum((part.sum() for part in terms), jnp.zeros((), dtype))
+
+
+def trace_density(layout: Layout, evaluate: Callable[[PyTree], dict[str, PyTree]]) -> Program:
+    """Trace a function of a position that gives the log density's ``"terms"``, among others.
+
+    The program takes ``(x, d)``. It has those outputs, the terms' sum as ``"logdensity"``, and
+    that with its gradient as ``"gradient"``.
+    """
+
+    def logdensity(x: Array, d: Array) -> tuple[Array, dict[str, Any]]:
+        found = evaluate(layout.merge(x, d))
+        terms = [jnp.asarray(leaf, layout.dtype) for leaf in jax.tree.leaves(found["terms"])]
+        return total(terms, layout.dtype), found | {"terms": terms}
+
+    def outputs(x: Array, d: Array) -> dict[str, Any]:
+        (value, others), gradient = jax.value_and_grad(logdensity, has_aux=True)(x, d)
+        return others | {"logdensity": value, "gradient": (value, gradient)}
+
+    return Program.trace(outputs, *layout.zeros())
+
+
+def target_of(density: Program) -> Target:
+    """For use while tracing."""
+    return Target(density.bind("terms"), density.bind("gradient"))

@@ -1,4 +1,4 @@
-"""Each candidate's distribution over the discrete values: a product that never depends on x."""
+"""Each component's distribution over the discrete values: a product, free of x."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax._jax.compat import AnyArray
 from ddhmc_jax._jax.control import pick
-
-RARE = 0.01
-"""The share of a distribution's draws that stray from what the search saw, so that it covers everything."""
+from ddhmc_jax.mcmc import config
 
 
 class Categorical(NamedTuple):
     """A probability for each value of each entry. Values count from the lowest."""
 
-    log_probs: Float[AnyArray, "*table entries values"]
+    log_probs: Float[AnyArray, "*components entries values"]
 
-    def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*table entries"]:
+    def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*components entries"]:
         xp = self.log_probs.__array_namespace__()
         if self.log_probs.shape[-1] <= 4:
             return xp.where(values[:, None] == xp.arange(self.size), self.log_probs, 0).sum(-1)
@@ -32,12 +30,12 @@ class Categorical(NamedTuple):
 
 
 class DiscreteLogistic(NamedTuple):
-    """A rounded logistic distribution on all the integers, for entries with no usable range."""
+    """A logistic distribution rounded to the integers, for entries with no usable range."""
 
-    center: Float[AnyArray, "*table entries"]
-    scale: Float[AnyArray, "*table entries"]
+    center: Float[AnyArray, "*components entries"]
+    scale: Float[AnyArray, "*components entries"]
 
-    def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*table entries"]:
+    def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*components entries"]:
         xp = self.center.__array_namespace__()
         offset, half = (values - self.center) / self.scale, 0.5 / self.scale
         tails = xp.logaddexp(0, offset - half) + xp.logaddexp(0, -offset - half)
@@ -79,7 +77,7 @@ class Group(NamedTuple):
     reach: Float[AnyArray, " entries"]
     colours: Int[AnyArray, " entries"] | None
     owners: Int[AnyArray, "colours terms"] | None
-    screen: Surrogate | None = None
+    surrogate: Surrogate | None = None
 
     def read(self, d: Int[AnyArray, "*batch discrete"]) -> Int[AnyArray, "*batch entries"]:
         return (d if d.shape[-1] == self.members.size else d[..., self.members]) - self.low
@@ -89,17 +87,17 @@ class Group(NamedTuple):
         return values if d.size == values.size else jnp.asarray(d).at[self.members].set(values)
 
 
-def score(
+def discrete_log_prob(
     groups: tuple[Group, ...],
     distributions: tuple[Distribution, ...],
     d: Int[AnyArray, " discrete"],
-) -> tuple[Float[AnyArray, "*table"], AnyArray]:
+) -> tuple[Float[AnyArray, "*components"], AnyArray]:
     """``log g(d)``, and whether ``d`` is among the values that the transport was made for."""
     total, typical = 0.0, True
     for group, distribution in zip(groups, distributions, strict=True):
         log_probs = distribution.log_prob(group.read(d))
         total += log_probs.sum(-1)
-        floor = RARE / (d.size * (distribution.size or 100))
+        floor = config.RARE / (d.size * (distribution.size or 100))
         typical &= log_probs.min(-1) > log_probs.__array_namespace__().log(2 * floor)
     return total, typical
 
@@ -109,7 +107,7 @@ def draw_discrete(
     distributions: tuple[Distribution, ...],
     uniforms: Float[Array, " discrete"],
 ) -> Int[Array, " discrete"]:
-    """Draw from one candidate's distributions."""
+    """Draw from one component's distributions."""
     d, used = jnp.zeros(uniforms.size, jnp.int32), 0
     for group, distribution in zip(groups, distributions, strict=True):
         d = group.write(d, distribution.draw(uniforms[used : used + group.members.size]))

@@ -12,10 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddhmc_jax._jax.compat import AnyArray
 from ddhmc_jax._jax.control import choose, pick, take_row
+from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.density import Target
 from ddhmc_jax.mcmc.discrete import Group
 
-MAX_ENUMERATED = 32
 UNIFORMS_PER_ENTRY = 4
 
 
@@ -84,7 +84,7 @@ def sweep(
         probabilities = None
         if group.owners is None:
             state = _one_at_a_time(update, state)
-        elif size is not None and size <= MAX_ENUMERATED:
+        elif size is not None and size <= config.MAX_ENUMERATED:
             state, probabilities = _enumerated(update, state, len(group.owners), size)
         else:
             state = _side_by_side(update, state, len(group.owners))
@@ -95,8 +95,7 @@ def sweep(
 
 def _one_at_a_time(update: _Update, state: tuple) -> tuple:
     offsets = update.offsets()
-    # A chain that must propose a change could flip for ever in step, so it sometimes waits.
-    offsets = jnp.where(update.uniforms[2] < 0.05, 0, offsets)
+    offsets = jnp.where(update.uniforms[2] < config.WAIT_SHARE, 0, offsets)
 
     def step(index: Array, state: tuple) -> tuple:
         trial = update.shifted(state[0], jnp.where(jnp.arange(offsets.size) == index, offsets, 0))

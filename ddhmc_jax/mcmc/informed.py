@@ -1,4 +1,4 @@
-"""Data-driven weights for one discrete choice, and the screen that spares the model."""
+"""Data-driven weights for one discrete choice, and the surrogate that spares the model."""
 
 from typing import Any
 
@@ -8,24 +8,22 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ddhmc_jax._checks import as_count, as_numbers, check_type
-from ddhmc_jax._jax.compat import is_traced
+from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace
+from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.discrete import Categorical, Group, Surrogate
 from ddhmc_jax.mcmc.proposal import DEFENSIVE, Proposal, Tuning
 from ddhmc_jax.mcmc.transports import diagonal
-
-_UNIFORM_SHARE = 0.1
-_SCREEN_LIMIT = np.log(5.0)
 
 
 def guided(
     proposal: Proposal, log_weights: Any, log_screen: Any = None, entry: int | None = None
 ) -> Proposal:
-    """The proposal, with its broad candidate drawing one discrete entry by the given weights.
+    """The proposal, with its defensive component drawing one discrete entry by the given weights.
 
     A tenth of those draws are uniform, so that poor weights hide nothing.
 
     Args:
-        proposal: A table from :func:`find_proposal`.
+        proposal: A mixture from :func:`find_proposal`.
         log_weights: For each of the entry's values, such as ``-D / T``. Any constant may be added.
         log_screen: A cheap guess at each value's log posterior. Jumps to values that it thinks
             over-proposed are turned away before the density is evaluated.
@@ -35,8 +33,8 @@ def guided(
     Example:
         >>> import jax, jax.numpy as jnp, ddhmc_jax as dd
         >>> energy = jnp.array([0.0, 1.0, 5.0])
-        >>> table = dd.find_proposal(jax.random.key(0), lambda c: -energy[c], 0, ranges=range(3))
-        >>> warmup = dd.ddhmc_adaptation(lambda c: -energy[c], dd.guided(table, -energy))
+        >>> found = dd.find_proposal(jax.random.key(0), lambda c: -energy[c], 0, ranges=range(3))
+        >>> warmup = dd.ddhmc_adaptation(lambda c: -energy[c], dd.guided(found, -energy))
     """
     check_type("proposal", proposal, Proposal)
     log_weights = _checked("log_weights", log_weights, np.size(log_weights))
@@ -54,16 +52,19 @@ def guided(
             f"`log_weights` has {size} values, and so have {chosen.sum()} of the discrete entries. "
             "Give the entry that range in `find_proposal`, and name it by `entry=` if several fit."
         )
-    floor = np.log(_UNIFORM_SHARE / size)
-    log_law = jnp.logaddexp(np.log1p(-_UNIFORM_SHARE) + jax.nn.log_softmax(log_weights), floor)
-    table: Array = jnp.asarray(proposal.distributions[index][0])
+    xp = namespace(log_weights, proposal)
+    uniform = np.log(config.UNIFORM_SHARE / size)
+    log_probs = log_weights - log_weights.max()
+    log_probs += np.log1p(-config.UNIFORM_SHARE) - xp.log(xp.exp(log_probs).sum())
+    old = xp.asarray(proposal.distributions[index][0])
+    is_replaced = (np.arange(len(old)) == DEFENSIVE)[:, None, None] & chosen[:, None]
     distribution = Categorical(
-        table.at[DEFENSIVE, chosen.argmax()].set(log_law.astype(table.dtype))
+        xp.where(is_replaced, xp.logaddexp(log_probs, uniform), old).astype(old.dtype)
     )
-    screen = None
+    surrogate = None
     if log_screen is not None:
-        screen = Surrogate(chosen, _checked("log_screen", log_screen, size).astype(table.dtype))
-    group = proposal.groups[index]._replace(screen=screen)
+        surrogate = Surrogate(chosen, _checked("log_screen", log_screen, size).astype(old.dtype))
+    group = proposal.groups[index]._replace(surrogate=surrogate)
     return proposal._replace(
         distributions=(
             *proposal.distributions[:index],
@@ -75,7 +76,7 @@ def guided(
 
 
 def choice_proposal(size: int) -> Proposal:
-    """The table for one choice and nothing continuous: the broad candidate, and an empty row."""
+    """For one choice and nothing continuous: the defensive component, and an empty row."""
     nothing, zeros, no = np.zeros((2, 0)), np.zeros(2), np.zeros(2, bool)
     transports = diagonal(nothing, nothing)._replace(log_det=zeros)
     distribution = Categorical(np.full((2, 1, size), -np.log(size)))
@@ -84,34 +85,36 @@ def choice_proposal(size: int) -> Proposal:
     return Proposal(np.array([0, -np.inf]), transports, tuning, anchors, (distribution,), (group,))
 
 
-def is_screened(proposal: Proposal) -> bool:
-    return any(group.screen is not None for group in proposal.groups)
+def has_surrogate(proposal: Proposal) -> bool:
+    return any(group.surrogate is not None for group in proposal.groups)
 
 
-def screen_log_ratio(
+def surrogate_log_ratio(
     proposal: Proposal, d: Int[Array, " discrete"], goal_d: Int[Array, " discrete"]
 ) -> Float[Array, ""]:
-    """``log ρ``, clipped so that a poor screen cannot trap the chain. The way back negates it."""
-    change = screen_excess(proposal, goal_d) - screen_excess(proposal, d)
-    return jnp.clip(change, -_SCREEN_LIMIT, _SCREEN_LIMIT)
+    """``log ρ = log(s'/q') - log(s/q)``, clipped. The way back negates it."""
+    change = surrogate_excess(proposal, goal_d) - surrogate_excess(proposal, d)
+    return jnp.clip(change, -np.log(config.SURROGATE_LIMIT), np.log(config.SURROGATE_LIMIT))
 
 
-def screen_excess(proposal: Proposal, d: Int[Array, " discrete"]) -> Float[Array, ""]:
-    """``log s - log q``, where q is how often the whole table proposes the screened value."""
+def surrogate_excess(proposal: Proposal, d: Int[Array, " discrete"]) -> Float[Array, ""]:
+    """``log s - log q``, where q is how often the whole mixture proposes the screened value."""
     total = jnp.zeros((), proposal.log_weights.dtype)
     for group, distribution in zip(proposal.groups, proposal.distributions, strict=True):
-        if group.screen is not None:
+        if group.surrogate is not None:
             values = group.read(d)
             log_q = jax.nn.logsumexp(
                 proposal.log_weights[:, None] + distribution.log_prob(values), axis=0
             )
-            total += jnp.sum(group.screen.log_scores[values] - log_q, where=group.screen.applies)
+            total += jnp.sum(
+                group.surrogate.log_scores[values] - log_q, where=group.surrogate.applies
+            )
     return total
 
 
-def _checked(name: str, values: Any, size: int) -> Float[Array, " size"]:
+def _checked(name: str, values: Any, size: int) -> Float[AnyArray, " size"]:
     """Minus infinity becomes very small, so that differences stay defined."""
-    values = jnp.asarray(as_numbers(name, values), float)
+    values = as_numbers(name, values).astype(float)
     is_known = not is_traced(values)
     if (
         values.shape != (size,)
@@ -119,4 +122,4 @@ def _checked(name: str, values: Any, size: int) -> Float[Array, " size"]:
         or (is_known and not np.all(np.asarray(values) < np.inf))
     ):
         raise ValueError(f"`{name}` must hold a number for each value, and none NaN or +inf.")
-    return jnp.maximum(values, -1e30)
+    return namespace(values).maximum(values, -1e30)

@@ -1,4 +1,4 @@
-"""Hamiltonian dynamics that solve the Gaussian guide exactly and integrate only what it misses."""
+"""Hamiltonian dynamics that solve a Gaussian approximation exactly, and integrate the rest."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax._jax.control import choose, take_row
+from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.density import Point, Target
 from ddhmc_jax.mcmc.proposal import Tuning
 from ddhmc_jax.mcmc.transports import Affine
 
 QUARTER_TURN = jnp.pi / 2
-DIVERGENCE = 1000.0
-_LENGTH_SPREAD = 0.35
-_ONE_STEP = 1.3
-_MAX_LOCAL_STEPS = 128
-_MAX_FADE_STEPS = 128
-_LARGEST_FADE_STEP = 0.6
 
 
 class Move(NamedTuple):
@@ -32,20 +27,20 @@ class Move(NamedTuple):
 
 
 class Half(NamedTuple):
-    """The part of a path that lies in one transport: the number of points on it, and their spacing."""
+    """The part of a path in one component: the number of points on it, and their spacing."""
 
-    candidate: Int[Array, ""]
+    component: Int[Array, ""]
     num_points: Int[Array, ""]
     step_size: Float[Array, ""]
     d: Int[Array, " discrete"]
 
 
 class Path(NamedTuple):
-    """Two legs. Swapping them gives the path that undoes this one."""
+    """Two halves. Swapping them gives the path that undoes this one."""
 
     first: Half
     second: Half
-    fades: Bool[Array, ""]
+    switches: Bool[Array, ""]
 
     @property
     def num_steps(self) -> Int[Array, ""]:
@@ -53,23 +48,22 @@ class Path(NamedTuple):
 
 
 def local_path(
-    candidate: Int[Array, ""],
+    component: Int[Array, ""],
     d: Int[Array, " discrete"],
     step_size: Float[Array, ""],
     noise: Float[Array, "2"],
-    empty: Bool[Array, ""],
+    empty: Bool[Array, ""] | bool,
 ) -> Path:
     """About a quarter turn, after which a draw from a Gaussian is independent of the last.
 
     The number of steps is random, so that a finer path sometimes frees a chain from a stiff spot.
     """
-    wanted = QUARTER_TURN / step_size * jnp.exp(_LENGTH_SPREAD * noise[0])
-    fewest = jnp.where(step_size > _ONE_STEP, 1, 2)
-    steps = jnp.clip(jnp.round(wanted), fewest, _MAX_LOCAL_STEPS)
-    # A target that needs several steps has tails wider than its transport, so it gets longer.
-    angle = QUARTER_TURN * jnp.where(steps > 2, 1.25, 1.0)
-    spacing = jnp.minimum(angle / steps, 4 * step_size) * jnp.exp(0.1 * noise[1])
-    second = Half(candidate, jnp.where(empty, 0, steps).astype(jnp.int32), spacing, d)
+    wanted = QUARTER_TURN / step_size * jnp.exp(config.LENGTH_JITTER * noise[0])
+    fewest = jnp.where(step_size > config.ONE_STEP, 1, 2)
+    steps = jnp.clip(jnp.round(wanted), fewest, config.MAX_LOCAL_STEPS)
+    angle = QUARTER_TURN * jnp.where(steps > 2, config.LONG_TURN, 1.0)
+    spacing = jnp.minimum(angle / steps, 4 * step_size) * jnp.exp(config.STEP_JITTER * noise[1])
+    second = Half(component, jnp.where(empty, 0, steps).astype(jnp.int32), spacing, d)
     return Path(second._replace(num_points=jnp.int32(1)), second, jnp.bool_(False))
 
 
@@ -81,13 +75,20 @@ def jump_path(
     source_d: Int[Array, " discrete"],
     goal_d: Int[Array, " discrete"],
 ) -> Path:
-    """Fade out in one transport and in again in another, each at its own pace."""
-    step_sizes = jnp.minimum(tuning.step_size, _LARGEST_FADE_STEP)
-    points = 1 + jnp.minimum(tuning.switch_time / step_sizes, _MAX_FADE_STEPS).astype(jnp.int32)
+    """Switch the residual off in one component and on again in another, each at its own pace.
+
+    This is nonequilibrium candidate Monte Carlo (Nilmeier, Crooks, Minh and Chodera 2011).
+    """
+    step_sizes = jnp.minimum(tuning.step_size, config.LARGEST_SWITCH_STEP)
+    points = 1 + jnp.minimum(tuning.switch_time / step_sizes, config.MAX_SWITCH_STEPS).astype(
+        jnp.int32
+    )
     ends = (source, source_d), (goal, goal_d)
-    legs = [Half(k, *take_row((points, step_sizes), k), d) for k, d in ends]
-    plain |= legs[0].num_points + legs[1].num_points == 2
-    first, second = (choose(plain, leg._replace(num_points=1, step_size=0.0), leg) for leg in legs)
+    halves = [Half(k, *take_row((points, step_sizes), k), d) for k, d in ends]
+    plain |= halves[0].num_points + halves[1].num_points == 2
+    first, second = (
+        choose(plain, half._replace(num_points=1, step_size=0.0), half) for half in halves
+    )
     return Path(first, second, jnp.bool_(True))
 
 
@@ -98,35 +99,37 @@ def energy(point: Point, momentum: Float[Array, " dim"]) -> Float[Array, ""]:
 def split_move(
     target: Target, transports: Affine, path: Path, start: Point, momentum: Float[Array, " dim"]
 ) -> Move:
-    """Alternate exact rotations with kicks from the residual. One gradient a step.
+    """Split HMC (Shahbaba, Lan, Johnson and Neal 2014), at one gradient a step.
 
+    Exact rotations of ``(z, p)`` alternate with kicks ``p -= ε λ ∇R``, where
+    ``R(z) = -log π(T(z)) - |z|²/2``. The strength λ is 1, or in a jump a squared cosine.
     The map from ``(z, p)`` to ``(z', p')`` preserves volume, and the reversed path undoes it.
     """
     first, second, last = path.first, path.second, path.num_steps
 
-    def leg_at(index: Array) -> Half:
+    def half_at(index: Array) -> Half:
         return choose(index < first.num_points, first, second)
 
     def kick(index: Array, transport: Affine, z: Array, point: Point) -> Array:
-        leg = leg_at(index)
+        half = half_at(index)
         from_end = jnp.where(index < first.num_points, index, last - index).astype(z.dtype)
-        fade = jnp.cos(jnp.pi * from_end / (2 * leg.num_points - 1)) ** 2
-        weight = jnp.where(path.fades, fade, 1) * jnp.where(from_end == 0, 0.5, 1)
+        strength = jnp.cos(jnp.pi * from_end / (2 * half.num_points - 1)) ** 2
+        weight = jnp.where(path.switches, strength, 1) * jnp.where(from_end == 0, 0.5, 1)
         # In one step of a quarter turn, kicks at the ends only add to the energy error.
-        duration = jnp.where(last == 1, 0, 2 * jnp.tan(leg.step_size / 2))
+        duration = jnp.where(last == 1, 0, 2 * jnp.tan(half.step_size / 2))
         return weight * duration * (transport.pullback(point.gradient) + z)
 
     def step(carry: tuple[Array, Array, Array, Point]) -> tuple[Array, Array, Array, Point]:
         index, z, p, _ = carry
-        angle = (leg_at(index).step_size + leg_at(index + 1).step_size) / 2
+        angle = (half_at(index).step_size + half_at(index + 1).step_size) / 2
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         z, p = cos * z + sin * p, cos * p - sin * z
-        leg = leg_at(index + 1)
-        transport = take_row(transports, leg.candidate)
-        point = target.point(transport.forward(z), leg.d)
+        half = half_at(index + 1)
+        transport = take_row(transports, half.component)
+        point = target.point(transport.forward(z), half.d)
         return index + 1, z, p + kick(index + 1, transport, z, point), point
 
-    transport, index = take_row(transports, first.candidate), jnp.int32(0)
+    transport, index = take_row(transports, first.component), jnp.int32(0)
     z = transport.inverse(start.x)
     carry = index, z, momentum + kick(index, transport, z, start), start
     _, _, p, end = jax.lax.while_loop(lambda carry: carry[0] < last, step, carry)
@@ -134,5 +137,5 @@ def split_move(
     # Like terms are subtracted first, which keeps the digits that float32 has.
     log_ratio = (end.logdensity - start.logdensity) + jnp.sum(momentum**2 - p**2) / 2
     log_ratio = jnp.where(jnp.isfinite(log_ratio), log_ratio, -jnp.inf)
-    is_divergent = (log_ratio < -DIVERGENCE) & (last > 1)
+    is_divergent = (log_ratio < -config.DIVERGENCE) & (last > 1)
     return Move(end, log_ratio, jnp.exp(log_ratio.clip(max=0)), is_divergent, energy(end, p), last)

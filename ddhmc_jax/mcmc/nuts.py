@@ -1,7 +1,8 @@
-"""The No-U-Turn sampler in a transport, for where a Gaussian guide does not fit.
+"""The No-U-Turn sampler (Hoffman and Gelman 2014), for where no Gaussian fits.
 
-BlackJAX's has three nested loops and draws random bits at each step, which doubled the compile
-time of the whole kernel. This is the same multinomial algorithm on an explicit stack.
+BlackJAX's has three nested loops and draws random bits at each step, which doubles the compile
+time of the whole kernel. This is the same multinomial algorithm (Betancourt 2017) on an explicit
+stack. It tests for a U-turn by the span of the positions, where BlackJAX sums the momenta.
 """
 
 from typing import NamedTuple
@@ -11,11 +12,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax._jax.control import put_row, take_row
+from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.density import Point, Target
-from ddhmc_jax.mcmc.integrators import DIVERGENCE, Move, energy
+from ddhmc_jax.mcmc.integrators import Move, energy
 from ddhmc_jax.mcmc.transports import Affine
 
-MAX_DEPTH = 10
+MAX_DEPTH = config.MAX_TREE_DEPTH
 NUM_UNIFORMS = 2 * MAX_DEPTH + 1
 
 _LEVELS = MAX_DEPTH + 2
@@ -85,7 +87,7 @@ def nuts_move(
         leaves, edges = put_row(growth.leaves, slot, leaf), put_row(growth.edges, side, slot)
         z, p, _, logdensity = leaf
         log_weight = (logdensity - start.logdensity) + jnp.sum(momentum**2 - p**2) / 2
-        diverged = ~(jnp.abs(log_weight) < jnp.inf) | (log_weight < -DIVERGENCE)
+        diverged = ~(jnp.abs(log_weight) < jnp.inf) | (log_weight < -config.DIVERGENCE)
 
         def merge(carry: tuple[Array, _Tree, Array]) -> tuple[Array, _Tree, Array]:
             level, new, _ = carry

@@ -1,4 +1,4 @@
-"""DDHMC-Shape and DDHMC-Motion as BlackJAX algorithms: the one transition, with a guided table."""
+"""DDHMC-Shape and DDHMC-Motion as BlackJAX algorithms: the one transition, with weights from data."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +21,8 @@ class _Motion:
         >>> form, motion = jnp.array([1.0, 0.0, 4.0]), jnp.array([0.0, 1.0, 5.0])
         >>> def logdensity(clip):
         ...     return -form[clip] - motion[clip]
-        >>> table = dd.find_proposal(jax.random.key(0), logdensity, 0, ranges=range(3))
-        >>> sampler = dd.ddhmc_motion(logdensity, table, -motion)
+        >>> found = dd.find_proposal(jax.random.key(0), logdensity, 0, ranges=range(3))
+        >>> sampler = dd.ddhmc_motion(logdensity, found, -motion)
         >>> state, info = jax.jit(sampler.step)(jax.random.key(1), sampler.init(0))
 
     References:
@@ -54,8 +54,8 @@ class _Shape:
         >>> form, motion = jnp.array([1.0, 0.0, 4.0]), jnp.array([0.0, 1.0, 5.0])
         >>> def logdensity(clip):
         ...     return -form[clip] - motion[clip]
-        >>> table = dd.find_proposal(jax.random.key(0), logdensity, 0, ranges=range(3))
-        >>> sampler = dd.ddhmc_shape(logdensity, table, -form, -form - motion)
+        >>> found = dd.find_proposal(jax.random.key(0), logdensity, 0, ranges=range(3))
+        >>> sampler = dd.ddhmc_shape(logdensity, found, -form, -form - motion)
         >>> state, info = jax.jit(sampler.step)(jax.random.key(1), sampler.init(0))
 
     References:

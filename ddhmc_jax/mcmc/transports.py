@@ -1,4 +1,4 @@
-"""Affine coordinates in which one part of a posterior looks like a standard normal."""
+"""Maps under which one part of a posterior looks like a standard normal."""
 
 from typing import NamedTuple
 
@@ -9,44 +9,45 @@ from ddhmc_jax._jax.compat import AnyArray
 
 
 class Affine(NamedTuple):
-    """The map ``x = center + scale @ z``. A one-dimensional ``scale`` is a diagonal.
+    """The preconditioner ``x = center + scale @ z``. Its square is the inverse mass matrix.
 
-    The methods take one point or a stack of points. Stacked transports are used row by row.
+    A one-dimensional ``scale`` is a diagonal. The methods take one point or a stack of points.
+    A stack of transports is used row by row.
     """
 
-    center: Float[AnyArray, "*table dim"]
-    scale: Float[AnyArray, "*table dim dim"] | Float[AnyArray, "*table dim"]
-    inverse_scale: Float[AnyArray, "*table dim dim"] | Float[AnyArray, "*table dim"]
-    log_det: Float[AnyArray, "*table"]
+    center: Float[AnyArray, "*components dim"]
+    scale: Float[AnyArray, "*components dim dim"] | Float[AnyArray, "*components dim"]
+    inverse_scale: Float[AnyArray, "*components dim dim"] | Float[AnyArray, "*components dim"]
+    log_det: Float[AnyArray, "*components"]
 
     @property
     def is_dense(self) -> bool:
         return self.scale.ndim > self.center.ndim
 
-    def row(self, index: int) -> "Chart":
+    def row(self, index: int) -> "Affine":
         return Affine(*(column[index] for column in self))
-
-    def inverse(self, x: Float[AnyArray, "*batch dim"]) -> Float[AnyArray, "*batch dim"]:
-        return _apply(self.inverse_scale, x - self.center)
 
     def forward(self, z: Float[AnyArray, "*batch dim"]) -> Float[AnyArray, "*batch dim"]:
         return self.center + _apply(self.scale, z)
 
-    def pullback(self, g: Float[AnyArray, "*batch dim"]) -> Float[AnyArray, "*batch dim"]:
-        return _apply(self.scale.T, g)
+    def inverse(self, x: Float[AnyArray, "*batch dim"]) -> Float[AnyArray, "*batch dim"]:
+        return _apply(self.inverse_scale, x - self.center)
 
-    def pushforward(self, g: Float[AnyArray, "*batch dim"]) -> Float[AnyArray, "*batch dim"]:
-        return _apply(self.inverse_scale.T, g)
+    def pullback(self, gradient: Float[AnyArray, "*batch dim"]) -> Float[AnyArray, "*batch dim"]:
+        """A gradient in x as one in z."""
+        return _apply(self.scale.T, gradient)
 
-    def compose(self, inner: "Chart") -> "Chart":
-        """The transport that applies ``inner``, which is given in this transport's coordinates, first."""
+    def pushforward(self, gradient: Float[AnyArray, "*batch dim"]) -> Float[AnyArray, "*batch dim"]:
+        """A gradient in z as one in x."""
+        return _apply(self.inverse_scale.T, gradient)
+
+    def compose(self, inner: "Affine") -> "Affine":
+        """The map that first applies ``inner``, which is given in this one's z."""
         if inner.is_dense:
             scale, inverse = self.scale @ inner.scale, inner.inverse_scale @ self.inverse_scale
         else:
-            scale, inverse = (
-                self.scale * inner.scale,
-                (self.inverse_scale.T * inner.inverse_scale).T,
-            )
+            scale = self.scale * inner.scale
+            inverse = (self.inverse_scale.T * inner.inverse_scale).T
         return Affine(self.forward(inner.center), scale, inverse, self.log_det + inner.log_det)
 
 
@@ -54,15 +55,18 @@ def diagonal(center: Float[AnyArray, " dim"], scale: Float[AnyArray, " dim"]) ->
     return Affine(center, scale, 1 / scale, scale.__array_namespace__().log(scale).sum())
 
 
-def as_kind(transport: Affine, dense: bool) -> Affine:
+def dense(center: Float[np.ndarray, " dim"], scale: Float[np.ndarray, "dim dim"]) -> Affine:
+    return Affine(center, scale, np.linalg.inv(scale), np.linalg.slogdet(scale)[1])
+
+
+def as_kind(transport: Affine, is_dense: bool) -> Affine:
     """The transport with a matrix for its scale, or with its marginal widths."""
-    if transport.is_dense == dense:
+    center, scale, inverse_scale, log_det = transport
+    if transport.is_dense == is_dense:
         return transport
-    if not dense:
-        return diagonal(transport.center, np.linalg.norm(transport.scale, axis=1))
-    return transport._replace(
-        scale=np.diag(transport.scale), inverse_scale=np.diag(transport.inverse_scale)
-    )
+    if is_dense:
+        return Affine(center, np.diag(scale), np.diag(inverse_scale), log_det)
+    return diagonal(center, np.linalg.norm(scale, axis=1))
 
 
 def _apply(matrix: AnyArray, vectors: AnyArray) -> AnyArray:

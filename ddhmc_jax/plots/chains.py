@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ddhmc_jax.infer.summary import mode_summary
 from ddhmc_jax.plots.canvas import Axes, axes, name_ticks
+from ddhmc_jax.sampling.result import as_result
+from ddhmc_jax.sampling.summary import mode_summary
 
 _MOST_MODES = 20
 _MOST_DRAWS = 300
@@ -18,15 +19,14 @@ def plot_modes(mcmc: Any, *, ax: Axes = None) -> Axes:
     the 20 heaviest modes are grey.
 
     Example:
-        >>> import jax, numpyro, numpyro.distributions as dist, ddhmc_jax as dd
+        >>> import numpyro, numpyro.distributions as dist, ddhmc_jax as dd
         >>> def model():
-        ...     numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Normal()) ** 2), obs=9.0)
-        >>> mcmc = numpyro.infer.MCMC(dd.DDHMC(model), num_warmup=200, num_samples=500)
-        >>> mcmc.run(jax.random.key(0))
-        >>> masses, switches = dd.plot_modes(mcmc)
+        ...     numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Normal(1)) ** 2), obs=9.0)
+        >>> masses, switches = dd.plot_modes(dd.sample(model))
     """
     masses, switches = both = axes(ax, 1, 2, (9, 3.2), width_ratios=(1, 2))
-    table = mode_summary(mcmc).table[:_MOST_MODES]
+    result = as_result(mcmc)
+    table = mode_summary(result).table[:_MOST_MODES]
     from matplotlib.colors import to_rgba_array
 
     mass = np.array(table["mass"])
@@ -35,7 +35,7 @@ def plot_modes(mcmc: Any, *, ax: Axes = None) -> Axes:
     masses.bar(places, np.append(mass, 1 - mass.sum()), yerr=errors, color=colours)
     name_ticks(masses.xaxis, places, [*table.index, "rest"])
     masses.set(xlabel="mode", ylabel="posterior mass")
-    visited = np.asarray(mcmc.get_extra_fields(group_by_chain=True)["candidate"])[:, :_MOST_DRAWS]
+    visited = np.asarray(result.statistics["candidate"])[:, :_MOST_DRAWS]
     ranks = table.index.get_indexer(visited.ravel()).reshape(visited.shape)
     switches.imshow(colours[ranks], aspect="auto", interpolation="nearest")
     name_ticks(switches.yaxis, range(len(ranks)), range(len(ranks)))

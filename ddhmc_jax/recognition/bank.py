@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from ddhmc_jax._checks import as_finite
 from ddhmc_jax._jax.compat import eval_context, real_dtype
 from ddhmc_jax._jax.devices import by_shares
+from ddhmc_jax._jax.program import Pinned
 from ddhmc_jax._padding import padded
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.features.dtw.references import References
@@ -72,6 +73,8 @@ class Bank:
             steps = np.sqrt(frames) if distance == "sqeuclidean" else frames
             return packed.distances(queries, 0) / steps
         with eval_context():
+            example = jax.ShapeDtypeStruct(self.features[0].shape, dtype)
+            distance = Pinned(distance, example, example)
             rows = [
                 [_against(distance, q, chunk) for chunk in self._packed[dtype]] for q in queries
             ]

@@ -7,7 +7,7 @@ from ddhmc_jax._checks import check_choice, check_type
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.infer.informed import SiteWeights
 from ddhmc_jax.infer.kernel import DDHMC
-from ddhmc_jax.infer.model import Model
+from ddhmc_jax.infer.model import ModelFunction
 from ddhmc_jax.recognition.gallery import Gallery
 
 
@@ -38,7 +38,7 @@ class DDHMCMotion(DDHMC):
 
     def __init__(
         self,
-        model: Model,
+        model: ModelFunction,
         query: Clip,
         gallery: Gallery,
         site: str = "clip",
@@ -51,7 +51,7 @@ class DDHMCMotion(DDHMC):
         check_type("site", site, str)
         motion = _chosen(gallery, "pathway", pathway, "motion")
         log_weights = gallery.log_weights(query, motion, estimator)
-        self._options = replace(self._options, guide=SiteWeights(site, log_weights, None))
+        self.settings = replace(self.settings, weights=SiteWeights(site, log_weights, None))
 
 
 class DDHMCShape(DDHMC):
@@ -84,7 +84,7 @@ class DDHMCShape(DDHMC):
 
     def __init__(
         self,
-        model: Model,
+        model: ModelFunction,
         query: Clip,
         gallery: Gallery,
         site: str = "clip",
@@ -101,8 +101,8 @@ class DDHMCShape(DDHMC):
             _chosen(gallery, "screen", screen, "motion"),
         )
         log_screen = gallery.log_weights(query, form) + gallery.log_weights(query, motion)
-        guide = SiteWeights(site, gallery.log_weights(query, form, estimator), log_screen)
-        self._options = replace(self._options, guide=guide)
+        weights = SiteWeights(site, gallery.log_weights(query, form, estimator), log_screen)
+        self.settings = replace(self.settings, weights=weights)
 
     @property
     def default_fields(self) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""The normalising constant, by bridge sampling between the draws and the table's mixture."""
+"""The normalising constant, by bridge sampling between the draws and the proposal's mixture."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from scipy.special import expit, softmax
 
 from ddhmc_jax._jax.control import take_row
 from ddhmc_jax.mcmc.discrete import draw_discrete
-from ddhmc_jax.mcmc.proposal import Proposal, freedoms
+from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.mcmc.responsibility import freedoms
 
 _LEAST_OVERLAP = 20
 
@@ -32,7 +33,7 @@ class Evidence(NamedTuple):
 def mixture_noise(
     proposal: Proposal, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
-    """The random numbers for draws from the mixture: candidates, Student noise and uniforms."""
+    """The random numbers for draws from the mixture: components, Student noise and uniforms."""
     weights = softmax(np.asarray(proposal.log_weights, float))
     rows = rng.choice(len(weights), count, p=weights)
     freedom = np.asarray(freedoms(proposal.tuning))[rows, None]
@@ -77,7 +78,7 @@ def bridge(
     effective = effective_size(from_draws) if from_draws.std() > 1e-6 else from_draws.size
     if not from_draws.mean() * effective > _LEAST_OVERLAP:
         raise ValueError(
-            "The draws overlap the table's mixture too little to estimate the evidence. Run "
+            "The draws overlap the proposal's mixture too little to estimate the evidence. Run "
             "longer chains; in many dimensions, reparameterise toward a Gaussian posterior."
         )
     variance = from_draws.var() / effective + from_proposals.var() / from_proposals.size

@@ -1,14 +1,18 @@
 """A log density as the search sees it: NumPy rows in, values and gradients out."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
+from ddhmc_jax._jax.control import cast
+from ddhmc_jax._jax.devices import in_threads
 from ddhmc_jax._jax.program import Program
-from ddhmc_jax.mcmc.density import Layout, LogDensity
+from ddhmc_jax.mcmc.density import Layout
+from ddhmc_jax.search import config
 
 
 class Rows(NamedTuple):
@@ -21,7 +25,7 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(self.x)
 
-    def take(self, selection: np.ndarray | slice | int) -> "Rows":
+    def take(self, selection: np.ndarray | slice | int | list[int]) -> "Rows":
         return Rows(self.x[selection], self.d[selection])
 
 
@@ -29,49 +33,68 @@ def joined(*stacks: Rows) -> Rows:
     return Rows(*(np.concatenate(column) for column in zip(*stacks, strict=True)))
 
 
+def as_rows(layout: Layout, positions: PyTree) -> Rows:
+    x, d = layout.split(positions, np)
+    return Rows(x.astype(float), d)
+
+
+class Searchable(Protocol):
+    """What the search needs of a ``Model``."""
+
+    @property
+    def layout(self) -> Layout: ...
+    @property
+    def position(self) -> PyTree: ...
+    @property
+    def ranges(self) -> PyTree: ...
+    @property
+    def density(self) -> Program: ...
+    @property
+    def prior(self) -> Program | None: ...
+
+
 class BatchedDensity:
-    """Evaluates any number of points through one compiled program of fixed width.
+    """Evaluates any number of points through compiled programs of one width.
 
     Attributes:
-        cost: The arithmetic of one optimiser step, which sets every budget of the search.
-            Unlike a timer, it gives the same search on every run.
-        width: How many points are evaluated at once.
+        cost: The arithmetic of one optimiser step, in which every budget is counted.
+        width: How many points it pays to evaluate at once.
+        work: The arithmetic spent so far.
     """
 
-    def __init__(self, logdensity_fn: LogDensity, position: PyTree, spread: bool = False) -> None:
-        self.layout = Layout(position)
-        self.target = self.layout.flatten(logdensity_fn)
+    def __init__(self, model: Searchable, spread: bool = False) -> None:
+        self.program, self.layout, self._spread = model.density, model.layout, spread
         self.dim, self.dtype = self.layout.dim, self.layout.dtype
-        self.example = self.layout.split(position, np)
-        self.origin = Rows(self.example[0].astype(float), self.example[1])
-
-        program = Program(self.target.logdensity, *self.example)
-        self.fingerprint = program.fingerprint
-        self.cost = program.flops + 200 * self.dim + 1000
-        self.width = 128 if self.cost < 5e4 else 32 if self.cost < 5e5 else 8
+        self.origin = as_rows(self.layout, model.position)
+        self._own_cost = self.program.cost("logdensity")
+        self.cost = self._own_cost + config.OVERHEAD_A_DIMENSION * self.dim + config.OVERHEAD
+        self.width = next(width for most, width in config.WIDTHS if self.cost < most)
         self.width = max(self.width, spread * jax.device_count())
-        self._batch = program.batched(with_gradient=True, spread=spread)
-        self.evaluations = 0
-
-    def rows(self, positions: PyTree) -> Rows:
-        x, d = self.layout.split(positions, np)
-        return Rows(x.astype(float), d)
+        self._is_threaded = self._own_cost > config.THREADED_COST and not spread
+        self.work = 0.0
 
     def __call__(
         self, x: Float[np.ndarray, "rows dim"], d: Int[np.ndarray, "*rows discrete"]
     ) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, "rows dim"]]:
         """Where the value or the gradient is not finite, they come back as -inf and 0."""
-        self.evaluations += len(x)
+        self.work += len(x) * self.cost
+        is_busy = self._is_threaded or self.work * self._own_cost / self.cost > config.QUICK_WORK
+        batched = partial(self.program.mapped, "gradient", optimised=is_busy, spread=self._spread)
         d = np.broadcast_to(d, (len(x), d.shape[-1]))
-        values, gradients = (part.astype(float) for part in self.in_batches(self._batch, x, d))
+        values, gradients = (part.astype(float) for part in self.in_batches(batched, x, d))
         invalid = ~np.isfinite(values + gradients.sum(1) + x.sum(1))
         values[invalid], gradients[invalid] = -np.inf, 0
         return values, gradients
 
-    def in_batches(self, batched: Callable[..., PyTree], *columns: np.ndarray) -> PyTree:
+    def in_batches(self, batched: Callable[[tuple], PyTree], *columns: np.ndarray) -> PyTree:
         """Apply a function of fixed width to any number of rows."""
-        count, kinds = len(columns[0]), {"f": self.dtype, "i": np.int32}
-        columns = tuple(a.astype(kinds.get(a.dtype.kind, a.dtype)) for a in columns)
-        rows = np.resize(np.arange(count), (-(-count // self.width), self.width))
-        pieces = [batched(*(column[piece] for column in columns)) for piece in rows]
+        count, width = len(columns[0]), self.width // (1 + self._is_threaded)
+        columns = tuple(a if a.dtype.kind == "u" else cast(a, self.dtype) for a in columns)
+
+        def piece(start: int) -> PyTree:
+            rows = np.arange(start, start + width).clip(max=count - 1)
+            return jax.tree.map(np.asarray, batched(tuple(column[rows] for column in columns)))
+
+        starts = range(0, count, width)
+        pieces = in_threads(piece, starts) if self._is_threaded else list(map(piece, starts))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)

@@ -7,13 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Int, PyTree
 
+from ddhmc_jax.mcmc.config import MAX_ENUMERATED
 from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.discrete import Group
-from ddhmc_jax.mcmc.gibbs import MAX_ENUMERATED
 from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import Rows
-
-_LARGEST_TABLE = 200_000
 
 Terms = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -28,7 +27,7 @@ class Domain:
                 raise ValueError(f"`ranges` takes a `range` of step 1 or None, not {values!r}.")
             parity = np.indices(shape).sum(0).ravel()
             tabled = values and (
-                len(values) <= MAX_ENUMERATED or len(values) * parity.size <= _LARGEST_TABLE
+                len(values) <= MAX_ENUMERATED or len(values) * parity.size <= config.LARGEST_TABLE
             )
             low, size = (values.start, len(values)) if values and tabled else (0, 0)
             columns.append(np.stack(np.broadcast_arrays(low, size, leaf, parity)))
@@ -63,7 +62,7 @@ class Domain:
 
 
 def covers(proposal: Proposal, layout: Layout, ranges: PyTree) -> bool:
-    """Whether the table can reach every value in the ranges. A sweep never leaves its own."""
+    """Whether the mixture can reach every value in the ranges. A sweep never leaves its own."""
     bounds = [np.zeros((0, 2))]
     for shape, values in layout.discrete_ranges(ranges):
         ends = (-np.inf, np.inf) if values is None else (values.start, values.stop)

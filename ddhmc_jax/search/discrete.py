@@ -1,32 +1,39 @@
 """The discrete side of the search: ascents, a distribution for each basin, and neighbours to try."""
 
+from functools import partial
+
 import jax
 import numpy as np
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Int
 
+from ddhmc_jax._jax.compat import LIGHTLY_OPTIMISED
+from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.program import Program
-from ddhmc_jax.mcmc.discrete import RARE, Categorical, DiscreteLogistic, Distribution, Group
-from ddhmc_jax.mcmc.gibbs import MAX_ENUMERATED, UNIFORMS_PER_ENTRY, Swept, sweep
+from ddhmc_jax.mcmc.config import MAX_ENUMERATED, RARE
+from ddhmc_jax.mcmc.density import target_of
+from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Distribution, Group
+from ddhmc_jax.mcmc.gibbs import UNIFORMS_PER_ENTRY, Swept, sweep
 from ddhmc_jax.mcmc.transports import Affine
+from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import Rows
 from ddhmc_jax.search.starts import Starts
 
-_LABELS = 64
-_PLAUSIBLE = 0.05
-_LAW_DRAWS = 128
-_METROPOLIS_SWEEPS = 12
-
 
 class DiscreteSearch:
-    def __init__(self, starts: Starts, bases: Rows) -> None:
+    def __init__(self, starts: Starts, bases: Rows, rng: np.random.Generator) -> None:
         """``bases`` are a few points of finite density at which to probe the model's structure."""
-        self.density, self.rng = density, rng = starts.density, starts.rng
+        density = starts.density
+        self.density, self.rng = density, rng
         self.sizes, self.groups = starts.domain.group_sizes, ()
         if not self.sizes:
             self.defensive_distributions = ()
             return
-        terms = Program(density.target.terms, *density.example).batched(quick=True)
-        groups = starts.domain.plan(lambda *rows: density.in_batches(terms, *rows), bases, rng)
+
+        def terms(*rows: np.ndarray) -> np.ndarray:
+            parts = density.in_batches(partial(density.program.mapped, "terms"), *rows)
+            return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+        groups = starts.domain.plan(terms, bases, rng)
         seen = np.concatenate([starts.discrete_draws, bases.d])
         self.defensive_distributions = tuple(
             map(_defensive_distribution, (g.read(seen) for g in groups), self.sizes)
@@ -37,16 +44,10 @@ class DiscreteSearch:
             else group
             for group, distribution in zip(groups, self.defensive_distributions, strict=True)
         )
-        groups = as_device_types(self.groups, density.dtype)
-
-        def sweep_once(x: Array, d: Array, height: Array, uniforms: Array, greedy: Array) -> Swept:
-            return sweep(density.target, groups, self.sizes, x, d, height, uniforms, greedy)
-
         self._uniforms = UNIFORMS_PER_ENTRY * density.layout.num_discrete
-        blanks = np.zeros((), density.dtype), np.zeros(self._uniforms, density.dtype), np.True_
-        self._sweep = Program(sweep_once, *density.example, *blanks).batched()
+        self._sweep = partial(_sweep, density.program, cast(self.groups, density.dtype), self.sizes)
         few_values = all(size and size <= MAX_ENUMERATED for size in self.sizes)
-        self._repeats = 1 if few_values else _METROPOLIS_SWEEPS
+        self._repeats = 1 if few_values else config.METROPOLIS_SWEEPS
         self._evaluations = sum(
             g.members.size if g.owners is None else len(g.owners) * min(size or 5, MAX_ENUMERATED)
             for g, size in zip(self.groups, self.sizes, strict=True)
@@ -58,7 +59,7 @@ class DiscreteSearch:
             uniforms = self.rng.uniform(1e-7, 1 - 1e-7, (rows.size, self._uniforms))
             columns = rows.x, swept.d, swept.logdensity, uniforms, np.full(rows.size, greedy)
             swept = self.density.in_batches(self._sweep, *columns)
-            self.density.evaluations += rows.size * self._evaluations // 4
+            self.density.work += rows.size * self._evaluations * self.density.cost / 4
         return swept
 
     def distributions_near(
@@ -67,7 +68,7 @@ class DiscreteSearch:
         """How the discrete values vary about ``d`` while x ranges over the transport."""
         if not self.groups:
             return ()
-        count = min(_LAW_DRAWS, 4 * self.density.width)
+        count = min(config.DISTRIBUTION_DRAWS, 4 * self.density.width)
         noise = self.rng.normal(size=(count // 2, self.density.dim))
         x = transport.forward(np.concatenate([noise, -noise]))
         swept = self.sweeps(Rows(x, np.tile(d, (count, 1))), greedy=False, repeats=2)
@@ -92,7 +93,9 @@ class DiscreteSearch:
                 continue
             if isinstance(distribution, Categorical):
                 best = distribution.log_probs.max(1, keepdims=True)
-                entries, values = np.nonzero(distribution.log_probs < best + np.log(_PLAUSIBLE))
+                entries, values = np.nonzero(
+                    distribution.log_probs < best + np.log(config.PLAUSIBLE)
+                )
             else:
                 entries = np.tile(np.arange(group.members.size), 2)
                 steps = np.ceil(np.concatenate([-6 * distribution.scale, 6 * distribution.scale]))
@@ -104,14 +107,15 @@ class DiscreteSearch:
         return neighbours, len(changes) <= most
 
 
-def as_device_types(tree: PyTree, dtype: np.dtype) -> PyTree:
-    kinds = {"f": dtype, "i": np.int32, "b": bool}
-    return jax.tree.map(lambda array: array.astype(kinds[array.dtype.kind]), tree)
+@jax.jit(static_argnums=2, compiler_options=LIGHTLY_OPTIMISED)
+def _sweep(density: Program, groups: tuple[Group, ...], sizes: tuple, rows: tuple) -> Swept:
+    one = partial(sweep, target_of(density), groups, sizes)
+    return jax.lax.map(lambda row: one(*row), rows)
 
 
 def _are_labels(group: Group) -> bool:
     """Many entries that update together. One of them alone hardly moves the continuous values."""
-    return group.owners is not None and group.members.size > _LABELS
+    return group.owners is not None and group.members.size > config.MANY_LABELS
 
 
 def _defensive_distribution(
@@ -138,10 +142,10 @@ def _fitted_distribution(
         np.add.at(shares, (entries, values), 1 / len(values))
     else:
         shares = conditionals.mean(0, dtype=float)
-    cut = _PLAUSIBLE * shares.max(1)
+    cut = config.PLAUSIBLE * shares.max(1)
     shares[entries, group.read(d)] = np.maximum(shares[entries, group.read(d)], cut)
     if not _are_labels(group):
-        # A seldom seen value may need another transport, so it is left to other candidates.
+        # A seldom seen value may need another transport, so it is left to other components.
         shares[shares < cut[:, None]] = 0
     rare = RARE / d.size
     return Categorical(np.log((1 - rare) * shares / shares.sum(1, keepdims=True) + rare / size))

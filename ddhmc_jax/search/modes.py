@@ -7,15 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from ddhmc_jax.mcmc.discrete import Distribution, score
+from ddhmc_jax.mcmc.discrete import Distribution, discrete_log_prob
 from ddhmc_jax.mcmc.transports import Affine
+from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import Rows
 from ddhmc_jax.search.discrete import DiscreteSearch
-from ddhmc_jax.search.gaussian_fit import ALWAYS_DENSE, MAX_DENSE, Fit, Fitter
+from ddhmc_jax.search.gaussian_fit import Fit, Fitter
 
-NEGLIGIBLE = 12.0
-_PATIENCE = 16
-_SHALLOW_VALLEY = 0.5
 # Closer together near the ends, where a narrow peak has its valley.
 _SEGMENT = np.sin(np.linspace(0, np.pi / 2, 16))[:, None] ** 2
 
@@ -26,16 +24,16 @@ class Basin:
 
     Attributes:
         log_discrete_mass: How much the discrete values near the peak's add to its log mass.
-        surveyed: Whether every neighbouring discrete value was tried, or None if none was.
+        neighbours_tried: Whether every neighbouring discrete value was tried, or None if none was.
     """
 
     peak: Affine
-    height: float
+    logdensity: float
     fit: Fit
     distributions: tuple[Distribution, ...] = ()
     log_discrete_mass: float = 0.0
     hits: int = 0
-    surveyed: bool | None = None
+    neighbours_tried: bool | None = None
 
     @property
     def log_mass(self) -> float:
@@ -53,17 +51,19 @@ class ModeSet:
         self.fitter, self.discrete, self.density = fitter, discrete, fitter.density
         self.scale, self.most_at_once = scale, most_at_once
         self.basins: list[Basin] = []
-        self.dense = 0 < self.density.dim <= ALWAYS_DENSE
+        self.dense = 0 < self.density.dim <= config.ALWAYS_DENSE
 
     @property
-    def worth(self) -> float:
+    def min_log_mass(self) -> float:
         """The log mass below which a basin does not matter."""
-        return max((basin.log_mass for basin in self.basins), default=-np.inf) - NEGLIGIBLE
+        return max((basin.log_mass for basin in self.basins), default=-np.inf) - config.NEGLIGIBLE
 
-    def add_peaks(self, peaks: Rows, heights: Float[np.ndarray, " rows"], hit: bool = True) -> None:
-        """Count each peak as a hit on its basin, and transport the basins that are new."""
-        left = np.argsort(-heights)
-        left = left[np.isfinite(heights[left])]
+    def add_peaks(
+        self, peaks: Rows, logdensities: Float[np.ndarray, " rows"], hit: bool = True
+    ) -> None:
+        """Count each peak as a hit on its basin, and fit the basins that are new."""
+        left = np.argsort(-logdensities)
+        left = left[np.isfinite(logdensities[left])]
 
         def claim(basin: Basin, left: np.ndarray) -> np.ndarray:
             own = np.sum(basin.peak.inverse(peaks.x[left]) ** 2, axis=1) < 1
@@ -73,52 +73,52 @@ class ModeSet:
 
         for basin in self.basins:
             left = claim(basin, left)
-        duds = 0
+        negligible = 0
         for _ in range(self.most_at_once):
-            if not len(left) or self.is_hopeless(heights[left[0]]):
+            if not len(left) or self.is_hopeless(logdensities[left[0]]):
                 break
-            basin = self._basin_of(peaks.take(left[0]), float(heights[left[0]]))
+            basin = self._basin_of(peaks.take(left[0]), float(logdensities[left[0]]))
             basin.hits += hit
             # A funnel's neck holds endless worthless peaks, so after a run of them, skip ahead.
-            duds = 0 if basin.log_mass > self.worth else duds + 1
-            left = claim(basin, left[math.ceil(1.4 ** max(duds - _PATIENCE, 0)) :])
+            negligible = 0 if basin.log_mass > self.min_log_mass else negligible + 1
+            left = claim(basin, left[math.ceil(1.4 ** max(negligible - config.PATIENCE, 0)) :])
 
-    def is_hopeless(self, height: float | np.ndarray) -> np.ndarray:
-        """Discrete values give countless low peaks, too many to transport just to weigh them."""
+    def is_hopeless(self, logdensity: float | np.ndarray) -> np.ndarray:
+        """Discrete values give countless low peaks, too many to fit just to weigh them."""
         if not (self.discrete.groups and self.basins):
-            return np.zeros_like(height, bool)
-        widest = max(basin.log_mass - basin.height for basin in self.basins)
-        return np.asarray(height + widest + NEGLIGIBLE / 2 < self.worth)
+            return np.zeros_like(logdensity, bool)
+        widest = max(basin.log_mass - basin.logdensity for basin in self.basins)
+        return np.asarray(logdensity + widest + config.NEGLIGIBLE / 2 < self.min_log_mass)
 
-    def add_fit(self, fit: Fit, peak: Rows, height: float) -> None:
+    def add_fit(self, fit: Fit, peak: Rows, logdensity: float) -> None:
         """Offer another fit to the basin of a peak."""
-        basin = self._basin_of(peak, height)
+        basin = self._basin_of(peak, logdensity)
         basin.hits += 1
-        if fit.bound > basin.fit.bound - self.density.dim - NEGLIGIBLE:
-            fit = self.fitter.refine(fit, self.dense, max(self._fit_worth, basin.fit.bound))
-            if fit.bound > basin.fit.bound:
+        if fit.elbo > basin.fit.elbo - self.density.dim - config.NEGLIGIBLE:
+            fit = self.fitter.refine(fit, self.dense, max(self._min_fit_mass, basin.fit.elbo))
+            if fit.elbo > basin.fit.elbo:
                 self._adopt(basin, fit)
 
     def consider_dense(self) -> None:
-        """In many dimensions, pay for dense transports only where they make the guide fit."""
-        if not ALWAYS_DENSE < self.density.dim <= MAX_DENSE or self.dense:
+        """In many dimensions, pay for dense transports only where they make a Gaussian fit."""
+        if not config.ALWAYS_DENSE < self.density.dim <= config.MAX_DENSE or self.dense:
             return
         best = max(self.basins, key=lambda basin: basin.log_mass)
         fit = self.fitter.refine(best.fit, True, -np.inf)
-        if fit.match.non_gaussianity < min(
-            0.2 * best.fit.match.non_gaussianity, 0.1 * self.density.dim
+        if fit.better.non_gaussianity < min(
+            0.2 * best.fit.better.non_gaussianity, 0.1 * self.density.dim
         ):
-            worth = self.worth - (fit.log_mass - best.fit.log_mass)
+            min_log_mass = self.min_log_mass - (fit.log_mass - best.fit.log_mass)
             self.dense, best.fit = True, fit
             for basin in self.basins:
-                if basin is not best and basin.log_mass > worth:
-                    basin.fit = self.fitter.refine(basin.fit, True, self._fit_worth)
+                if basin is not best and basin.log_mass > min_log_mass:
+                    basin.fit = self.fitter.refine(basin.fit, True, self._min_fit_mass)
 
     def modes(self) -> list[Basin]:
         """The basins that matter, heaviest first. Those whose fits met are joined."""
-        worth, modes = self.worth, []
+        min_log_mass, modes = self.min_log_mass, []
         for basin in sorted(self.basins, key=lambda basin: -basin.log_mass):
-            if not basin.log_mass > worth:
+            if not basin.log_mass > min_log_mass:
                 break
             center = Rows(np.asarray(basin.fit.transport.center), basin.fit.d)
             twin = self._connected(center, modes, [mode.fit.transport for mode in modes])
@@ -127,29 +127,31 @@ class ModeSet:
                 continue
             twin.hits += basin.hits
             if np.array_equal(twin.fit.d, basin.fit.d):
-                twin.fit = max(twin.fit, basin.fit, key=lambda fit: fit.bound)
+                twin.fit = max(twin.fit, basin.fit, key=lambda fit: fit.elbo)
         return modes
 
     @property
-    def _fit_worth(self) -> float:
-        return self.worth - max((basin.log_discrete_mass for basin in self.basins), default=0)
+    def _min_fit_mass(self) -> float:
+        return self.min_log_mass - max(
+            (basin.log_discrete_mass for basin in self.basins), default=0
+        )
 
-    def _basin_of(self, peak: Rows, height: float) -> Basin:
+    def _basin_of(self, peak: Rows, logdensity: float) -> Basin:
         basin = self._connected(peak, self.basins, [basin.peak for basin in self.basins])
-        if basin is not None and height < basin.height + 1:
+        if basin is not None and logdensity < basin.logdensity + 1:
             return basin
         fit = self.fitter.at_peak(peak, 0.01 * self.scale)
-        new = Basin(fit.transport, height, fit)
+        new = Basin(fit.transport, logdensity, fit)
         # A diagonal transport understates the mass where coordinates are correlated.
-        if fit.log_mass > self._fit_worth - 5 * self.density.dim:
-            fit = self.fitter.refine(fit, self.dense, self._fit_worth)
+        if fit.log_mass > self._min_fit_mass - 5 * self.density.dim:
+            fit = self.fitter.refine(fit, self.dense, self._min_fit_mass)
         self._adopt(new, fit)
         if basin is None:
             self.basins.append(new)
             return new
-        # The basin was first charted from an ascent that stopped short.
-        basin.peak, basin.height = new.peak, height
-        if new.fit.bound + new.log_discrete_mass > basin.fit.bound + basin.log_discrete_mass:
+        # The basin was first fitted from an ascent that stopped short.
+        basin.peak, basin.logdensity = new.peak, logdensity
+        if new.fit.elbo + new.log_discrete_mass > basin.fit.elbo + basin.log_discrete_mass:
             basin.fit, basin.distributions, basin.log_discrete_mass = (
                 new.fit,
                 new.distributions,
@@ -159,19 +161,21 @@ class ModeSet:
 
     def _adopt(self, basin: Basin, fit: Fit) -> None:
         basin.fit, basin.distributions = fit, self.discrete.distributions_near(fit.transport, fit.d)
-        basin.log_discrete_mass = -float(self._score(basin, fit.d)[0])
+        basin.log_discrete_mass = -float(self._discrete_log_prob(basin, fit.d)[0])
 
-    def _score(
+    def _discrete_log_prob(
         self, basin: Basin, d: Int[np.ndarray, " discrete"]
     ) -> tuple[np.ndarray, np.ndarray]:
-        return score(self.discrete.groups, basin.distributions, d)
+        return discrete_log_prob(self.discrete.groups, basin.distributions, d)
 
     def _connected(
         self, point: Rows, basins: list[Basin], transports: list[Affine]
     ) -> Basin | None:
         """The nearest basin that expects the point's discrete values, if no valley parts them."""
         distances = [
-            np.sum(transport.inverse(point.x) ** 2) if self._score(basin, point.d)[1] else np.inf
+            np.sum(transport.inverse(point.x) ** 2)
+            if self._discrete_log_prob(basin, point.d)[1]
+            else np.inf
             for basin, transport in zip(basins, transports, strict=True)
         ]
         if not np.isfinite(distances).any():
@@ -180,7 +184,9 @@ class ModeSet:
         basin, transport = basins[nearest], transports[nearest]
         values, _ = self.density(point.x + _SEGMENT * (transport.center - point.x), basin.fit.d)
         rims = np.minimum(np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1])
-        joined = np.all(values >= rims - _SHALLOW_VALLEY) and self._has_same_widths(basin, point.d)
+        joined = np.all(values >= rims - config.SHALLOW_VALLEY) and self._has_same_widths(
+            basin, point.d
+        )
         return basin if joined else None
 
     def _has_same_widths(self, basin: Basin, d: Int[np.ndarray, " discrete"]) -> bool:
@@ -188,7 +194,7 @@ class ModeSet:
         if np.array_equal(d, basin.fit.d) or not self.density.dim:
             return True
         own, other = (
-            self.fitter.judge(basin.peak, v).match.transport.scale for v in (basin.fit.d, d)
+            self.fitter.evaluate(basin.peak, v).better.transport.scale for v in (basin.fit.d, d)
         )
         return bool(np.all(np.abs(np.log(own / other)) < np.log(2)))
 

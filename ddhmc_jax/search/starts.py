@@ -1,22 +1,16 @@
 """Where the ascents begin."""
 
-from collections.abc import Callable
+from functools import partial
 
-import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
 
-from ddhmc_jax._jax.program import Program
-from ddhmc_jax.search.batched import BatchedDensity, Rows, joined
+from ddhmc_jax.search import config
+from ddhmc_jax.search.batched import BatchedDensity, Rows, Searchable, joined
 from ddhmc_jax.search.dependence import Domain
-
-StartSampler = Callable[[PRNGKeyArray], PyTree]
-
-_POOL = 4
 
 
 class Starts:
-    """Draws from the user's sampler, with a share from a small box about the position.
+    """Draws from the prior, with a share from a small box about the position.
 
     The box rescues a prior so vague that its draws have no finite density.
 
@@ -26,25 +20,10 @@ class Starts:
     """
 
     def __init__(
-        self,
-        density: BatchedDensity,
-        sample_start: StartSampler | None,
-        ranges: PyTree,
-        rng: np.random.Generator,
+        self, model: Searchable, density: BatchedDensity, rng: np.random.Generator
     ) -> None:
-        self.density, self.rng, self._sample = density, rng, None
-        self.domain = Domain(density.layout, ranges)
-        if sample_start is not None:
-
-            def from_seed(seed: jax.Array) -> PyTree:
-                position = sample_start(jax.random.wrap_key_data(seed, impl="threefry2x32"))
-                try:
-                    return density.layout.split(position)
-                except (TypeError, ValueError) as error:
-                    message = f"`sample_start` must return a pytree like `position`: {error}"
-                    raise ValueError(message) from error
-
-            self._sample = Program(from_seed, np.zeros(2, np.uint32)).batched(quick=True)
+        self.density, self.rng, self._prior = density, rng, model.prior
+        self.domain = Domain(model.layout, model.ranges)
         x, self.discrete_draws = self.draw(256)
         x = x[np.isfinite(x).all(1)]
         spread = (
@@ -53,9 +32,9 @@ class Starts:
         self.scale = np.where(spread > 0, spread, np.ones(density.dim))
 
     def draw(self, count: int) -> Rows:
-        if self._sample is not None:
+        if self._prior is not None:
             seeds = self.rng.integers(2**32, size=(count, 2), dtype=np.uint32)
-            x, d = self.density.in_batches(self._sample, seeds)
+            x, d = self.density.in_batches(partial(self._prior.mapped, None), seeds)
             return Rows(x.astype(float), d)
         reach = np.exp(self.rng.uniform(0, np.log(30), (count, 1)))
         x, d = (a + reach * self.rng.normal(size=(count, a.size)) for a in self.density.origin)
@@ -65,14 +44,14 @@ class Starts:
 
     def screened(self, count: int) -> Rows:
         """At most ``count`` starts of finite density, half of them the best of a larger pool."""
-        pool = self.draw(_POOL * count)
+        pool = self.draw(config.POOL * count)
         (rows, heights), half = self._finite(pool), count // 2
         best = half + np.argsort(-heights[half:])[:half]
         drawn = joined(rows.take(slice(half)), rows.take(best))
-        box = self.density.origin.x + self.rng.uniform(-2, 2, pool.x.shape)
+        box = self.density.origin.x + self.rng.uniform(-1, 1, pool.x.shape) * config.BOX_RADIUS
         box[-1] = self.density.origin.x
-        from_box = max(count // 8, count - drawn.size)
-        boxed, _ = self._finite(Rows(box, pool.d).take(slice(-_POOL * from_box, None)))
+        from_box = max(int(count * config.BOX_SHARE), count - drawn.size)
+        boxed, _ = self._finite(Rows(box, pool.d).take(slice(-config.POOL * from_box, None)))
         return joined(boxed.take(slice(from_box)), drawn).take(slice(count))
 
     def _finite(self, rows: Rows) -> tuple[Rows, np.ndarray]:

@@ -121,6 +121,7 @@ def dtw_matrix(
     if len(first) * len(second) > MAX_PAIRS:
         raise ValueError(f"`queries` and `references` may make at most {MAX_PAIRS:,} pairs a call.")
     sides = [side if isinstance(side, list) else [side[0]] for side in (first, second)]
+    rules = rules.pinned(first[0].shape[1:])
     rules, radius = _within(rules, band, max(map(len, sides[0] + sides[1])))
     rows, columns = (
         sum(map(len, s)) if isinstance(s, list) else len(s) * len(s[0]) for s in (first, second)
@@ -195,6 +196,9 @@ def _checked_pair(rules: Rules, a: Any, b: Any, band: Any, lengths: Any) -> tupl
             sizes[index] = as_count("lengths", np.asarray(lengths[index])[()], 1, len(side))
             side = side[: sizes[index]]
         sides[name] = rules.prepared(name, as_finite(name, side))
+    if callable(rules.cost):
+        sides["b"] = sides["b"].reshape(-1, *sides["a"].shape[1:])
+    rules = rules.pinned(sides["a"].shape[1:])
     rules, radius = _within(rules, band, max(map(len, sides.values())))
     _check_work("`a` and `b`", rules, len(sides["a"]), len(sides["b"]), radius)
     if not is_traced(sides):

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ddhmc_jax._checks import as_count, check_choice
-from ddhmc_jax._jax.compat import AnyArray
+from ddhmc_jax._jax.compat import AnyArray, real_dtype
+from ddhmc_jax._jax.program import Pinned
 from ddhmc_jax.features.shape import preshape, root, shape_angle_between
 
 Cost = str | Callable[[Array, Array], Float[Array, ""]]
@@ -38,6 +40,13 @@ class Rules(NamedTuple):
     @property
     def upright(self) -> bool:
         return self.cost == "kendall_upright"
+
+    def pinned(self, frame: tuple[int, ...]) -> "Rules":
+        """The rules with a user's cost as it is now, for frames of a shape."""
+        if not callable(self.cost):
+            return self
+        example = jax.ShapeDtypeStruct(frame, real_dtype())
+        return self._replace(cost=Pinned(self.cost, example, example))
 
     def prepared(self, name: str, series: AnyArray) -> AnyArray:
         if self.cost in EUCLIDEAN:

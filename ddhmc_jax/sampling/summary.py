@@ -2,16 +2,14 @@
 
 import html
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float, Int
-from numpyro.infer import MCMC
 
-from ddhmc_jax._jax.program import Program
-from ddhmc_jax.infer.run import FinishedRun, effective_size, finished_run
-from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.proposal import DEFENSIVE, SearchRecord
+from ddhmc_jax.sampling.diagnostics import effective_size
+from ddhmc_jax.sampling.result import as_result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +30,7 @@ class ModeSummary:
             the share of draws and ``mcse`` its Monte Carlo error; ``hits`` counts the search's
             ascents that ended there and ``switches`` the times that a chain arrived. The other
             columns give the mode's centre in the model's units, for up to 100 entries a site.
-        elsewhere: The share of draws that lay in no mode of the table.
+        elsewhere: The share of draws that lay in no mode.
         search_looks_complete: False if there is any sign of a missed mode.
         verdict: The same in words, with what to do.
 
@@ -57,26 +55,24 @@ class ModeSummary:
         return f"{table}<p>{html.escape(self.verdict)}</p>"
 
 
-def mode_summary(mcmc: MCMC) -> ModeSummary:
+def mode_summary(mcmc: Any) -> ModeSummary:
     """Report each mode's place and mass, and whether the search looks complete.
 
-    All chains share one search, so R-hat cannot reveal a mode that it missed. This can only
+    It takes a :class:`Result` or a finished ``MCMC``. All chains share one search, so R-hat cannot reveal a mode that it missed. This can only
     weigh the evidence: a mode with a tiny basin may leave none.
 
     Example:
-        >>> import jax, numpyro, numpyro.distributions as dist, ddhmc_jax as dd
+        >>> import numpyro, numpyro.distributions as dist, ddhmc_jax as dd
         >>> def model():
-        ...     x = numpyro.sample("x", dist.Normal(0.0, 3.0))
+        ...     x = numpyro.sample("x", dist.Normal(0.5, 3.0))
         ...     numpyro.sample("y", dist.Normal(x**2, 0.5), obs=9.0)
-        >>> mcmc = numpyro.infer.MCMC(dd.DDHMC(model), num_warmup=200, num_samples=1000)
-        >>> mcmc.run(jax.random.key(0))
-        >>> sorted(dd.mode_summary(mcmc).table["x"].round())
+        >>> sorted(dd.mode_summary(dd.sample(model)).table["x"].round())
         [-3.0, 3.0]
     """
     import pandas as pd
 
-    run = finished_run(mcmc)
-    candidates = np.asarray(mcmc.get_extra_fields(group_by_chain=True)["candidate"])
+    run = as_result(mcmc)
+    candidates = np.asarray(run.statistics["candidate"])
     modes = np.arange(1, run.proposal.num_modes + 1)
     record = run.proposal.search
     visits = [candidates == mode for mode in modes]
@@ -87,7 +83,7 @@ def mode_summary(mcmc: MCMC) -> ModeSummary:
         "switches": _switches(candidates, modes),
     }
     index = pd.Index(modes, name="mode")
-    places = pd.DataFrame(_places(run, modes), index)
+    places = pd.DataFrame(_places(run.centers), index)
     places = places.rename(columns=lambda name: f"{name} (site)" if name in columns else name)
     table = pd.DataFrame(columns, index).join(places)
 
@@ -110,15 +106,9 @@ def _switches(candidates: np.ndarray, modes: np.ndarray) -> Int[np.ndarray, " mo
     return np.bincount(arrivals, minlength=len(modes) + 1)[modes]
 
 
-def _places(run: FinishedRun, modes: np.ndarray) -> dict[str, Float[np.ndarray, " modes"]]:
-    """Each mode's centre after warm-up, averaged over the chains by how often they were there."""
-    visits = run.warmups.experience.visits[:, modes, None] + 1e-9
-    centers = (visits * run.warmups.proposal.transports.center[:, modes]).sum(0) / visits.sum(0)
-    z = Layout(run.position).merge(centers, np.asarray(run.proposal.anchors)[modes])
-    values = Program(run.model.constrain, run.position).batched(quick=True)(z)
+def _places(centers: dict[str, np.ndarray]) -> dict[str, Float[np.ndarray, " modes"]]:
     places = {}
-    for name in run.position:
-        value = np.asarray(values[name])
+    for name, value in centers.items():
         for _, index in zip(range(_MAX_ENTRIES), np.ndindex(value.shape[1:]), strict=False):
             places[f"{name}{list(index) if index else ''}"] = value[:, *index]
     return places

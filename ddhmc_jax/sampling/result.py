@@ -1,0 +1,125 @@
+"""The outcome of a run."""
+
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from ddhmc_jax.mcmc.proposal import MAIN, Proposal
+from ddhmc_jax.sampling.arviz_data import as_arviz, named
+from ddhmc_jax.sampling.bridge import Evidence
+from ddhmc_jax.sampling.chains import Draws
+from ddhmc_jax.sampling.model import Model
+from ddhmc_jax.search.batched import Rows
+
+
+class SamplingWarning(UserWarning):
+    """The answer may be wrong, or is less than was asked for. It names the cause and a remedy.
+
+    Example:
+        >>> import warnings, ddhmc_jax as dd
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", dd.SamplingWarning)  # Any doubt now stops the program.
+    """
+
+
+@dataclass(repr=False, eq=False)
+class Result:
+    """What :func:`sample` returns. Its arrays are NumPy's, and it keeps the data that it had.
+
+    :func:`mode_summary`, :func:`log_evidence`, :func:`plot_modes` and :func:`save` take it.
+
+    Attributes:
+        proposal: The mixture that the chains jumped by, after warm-up.
+
+    Example:
+        >>> import numpyro, numpyro.distributions as dist, ddhmc_jax as dd
+        >>> result = dd.sample(lambda: numpyro.sample("x", dist.Normal()), num_samples=500)
+        >>> result.get_samples(group_by_chain=True)["x"].shape
+        (4, 500)
+        >>> int(result.to_arviz().sample_stats["diverging"].sum())
+        0
+    """
+
+    samples: PyTree
+    statistics: dict[str, np.ndarray]
+    proposal: Proposal
+    centers: dict[str, np.ndarray]
+    plates: dict[str, list[str]]
+    observed: dict[str, np.ndarray]
+    evidence: Evidence | None = None
+    # A saved result lacks these two.
+    model: Model | None = field(default=None, kw_only=True)
+    positions: Rows | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        proposal: Proposal,
+        samples: PyTree,
+        statistics: dict[str, np.ndarray],
+        positions: Rows | None = None,
+    ) -> "Result":
+        modes = Rows(proposal.means, proposal.anchors[MAIN : proposal.num_modes + 1])
+        values = named(model.values(modes))
+        centers = {name: values[name] for name in named(model.position)}
+        parts = samples, statistics, proposal, centers, dict(model.plates), model.observed()
+        return cls(*parts, model=model, positions=positions)
+
+    def get_samples(self, group_by_chain: bool = False) -> PyTree:
+        """The draws of each site, as from NumPyro's ``MCMC``."""
+        return _grouped(self.samples, group_by_chain)
+
+    def get_extra_fields(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
+        """The statistics of each draw, under the names that they have with ``MCMC``."""
+        return _grouped(self.statistics, group_by_chain)
+
+    def to_arviz(self) -> Any:
+        """The draws, their statistics and the observed data, as ArviZ data."""
+        return as_arviz(self.samples, self.statistics, self.observed, self.plates)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"model": None, "positions": None}
+
+    def __repr__(self) -> str:
+        chains, draws = self.statistics["diverging"].shape
+        counts = (
+            f"modes={self.proposal.num_modes}, divergences={self.statistics['diverging'].sum()}"
+        )
+        return f"Result(chains={chains}, draws={draws}, {counts})"
+
+
+@singledispatch
+def as_result(run: Any) -> Result:
+    """A front end registers its own kind of run."""
+    if not isinstance(run, Result):
+        raise TypeError(
+            "`mcmc` must be the result of `dd.sample`, or a NumPyro `MCMC` whose kernel is `DDHMC`."
+        )
+    return run
+
+
+def statistics_of(draws: Draws, proposal: Proposal) -> dict[str, np.ndarray]:
+    info = draws.info
+    is_screened = any(group.surrogate is not None for group in proposal.groups)
+    return {
+        "diverging": info.is_divergent,
+        "potential_energy": -draws.points.logdensity,
+        "energy": info.energy,
+        "accept_prob": info.acceptance_rate,
+        "num_steps": info.num_integration_steps,
+        "adapt_state.step_size": info.step_size,
+        "candidate": info.candidate,
+        "jump_accepted": info.jump_accepted,
+    } | ({"screened": info.screened} if is_screened else {})
+
+
+def _grouped(tree: PyTree, by_chain: bool) -> PyTree:
+    def flat(leaf: np.ndarray) -> np.ndarray:
+        return leaf if by_chain else leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:])
+
+    return jax.tree.map(flat, tree)

@@ -1,0 +1,79 @@
+"""The search's budgets and thresholds.
+
+A comment names the problem in ``tests/problems`` that suffers without its constant. Budgets count
+arithmetic operations, never seconds, so that a seed always gives the same search.
+"""
+
+MAX_STARTS, MAX_GUESSES = 2**20, 2**12
+
+# Evaluation
+OVERHEAD, OVERHEAD_A_DIMENSION = 1000, 200
+"""The optimiser's own work for each evaluation, in operations."""
+WIDTHS = (5e4, 128), (5e5, 32), (float("inf"), 8)
+"""Up to each cost, how many points are evaluated at once."""
+THREADED_COST = 5e5
+"""Past this cost, a batch is cut in two, a half for each thread."""
+QUICK_WORK = 2e8
+"""The density's own operations after which it is compiled again, with optimisation."""
+
+# Starts
+POOL = 4
+"""Half the starts are the best of a pool this many times as large: cadence."""
+BOX_SHARE, BOX_RADIUS = 1 / 8, 2.0
+"""Starts from a box about the position, in case the prior is vague or improper: sblrc."""
+STARTS_PER_GUESS = 8
+LARGEST_ROUND = 2048
+
+# When to stop: the most starts, and the budget, by what has been found so far
+NOTHING_FOUND = 1024, 4e8
+ONE_MODE = 512, 4e8
+SEVERAL_MODES = 2048, 2e9
+MODES_MISSING = 16384, 2e10
+ENOUGH_UNSEEN = 0.002
+"""The estimated mass of unseen modes above which modes count as missing: planet."""
+
+# L-BFGS
+MEMORY = 8
+MAX_EVALUATIONS, MAX_TRIALS = 300, 16
+GAIN_TOLERANCE = 1e-5
+"""In nats. An ascent ends when its gradient predicts less gain than this."""
+
+# Gaussian fits
+ALWAYS_DENSE, MAX_DENSE = 100, 512
+PROBE_WORK = 2e7
+"""Spent on the probes of one dense fit, within 1 to 16 pairs a dimension."""
+MAX_REFINEMENTS = 20
+ROUNDING_LIMIT = 1.0
+"""In nats. A peak whose values stray further from their gradients is an artefact of rounding."""
+NEARLY_GAUSSIAN = 0.6
+"""The non-Gaussianity below which one exact rotation is a good move: kidiq."""
+FIRST_STEP_RANGE = 0.2, 2.0
+MEANFIELD_STEPS, MEANFIELD_STARTS = 200, 8
+"""Variational fits, which find the mass where the peak lies down a funnel: centred_schools."""
+
+# Modes
+NEGLIGIBLE = 12.0
+"""In nats below the heaviest mode."""
+SHALLOW_VALLEY = 0.5
+"""In nats. Peaks that no deeper valley parts are one mode."""
+PATIENCE = 16
+"""Negligible optima in a row after which peaks are skipped. A funnel has endless ones."""
+MAX_COMPONENTS, MAX_ENTRIES = 128, 2**22
+DROPPED_MASS = 1e-4
+
+# Discrete values
+MAX_ALTERNATIONS = 15
+MAX_NEIGHBOURHOODS, NEIGHBOURHOOD_DEPTH = 48, 7.0
+"""How many modes have their neighbours tried, and how many nats down: selection, gallery."""
+MANY_LABELS = 64
+PLAUSIBLE = 0.05
+"""A value this much less likely than the best may need another transport: selection."""
+DISTRIBUTION_DRAWS = 128
+METROPOLIS_SWEEPS = 12
+LARGEST_TABLE = 200_000
+
+# Precision
+FLOAT32_LIMIT = 1e6
+"""The log density past which float32 biases variances."""
+FLOAT32_NOISE = 0.02
+"""In nats. Where rounding shakes the density by more, ``sample`` turns to float64."""
