@@ -23,7 +23,19 @@ PAGES = [
     if BLOCK.search(p.read_text("utf-8"))
 ]
 # Each folder may import those after it, and the private modules.
-LAYERS = "plots io recognition infer sampling search adaptation mcmc features lds clips".split()
+LAYERS = [
+    "plots",
+    "io",
+    "recognition",
+    "infer",
+    "sampling",
+    "search",
+    "adaptation",
+    "mcmc",
+    "features",
+    "lds",
+    "clips",
+]
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
-"""Chains that start at exact draws stay exact, however poor the table. Wrong variants do not."""
+"""Chains that start at exact draws stay exact, however poor the mixture. Wrong variants do not."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -12,8 +13,10 @@ from scipy import special, stats
 from ddhmc_jax._jax.control import choose, pick, take_row
 from ddhmc_jax.mcmc import informed, integrators, transition
 from ddhmc_jax.mcmc.density import Layout
-from ddhmc_jax.mcmc.discrete import Categorical, Group, score
-from ddhmc_jax.mcmc.proposal import Proposal, Tuning, log_students, responsibility
+from ddhmc_jax.mcmc.discrete import Categorical, Group, discrete_log_prob
+from ddhmc_jax.mcmc.noise import draw_noise
+from ddhmc_jax.mcmc.proposal import Proposal, Tuning
+from ddhmc_jax.mcmc.responsibility import log_students, responsibility
 from ddhmc_jax.mcmc.transports import Affine
 
 CHAINS, STEPS, LEVEL = 12_000, 60, 1e-4
@@ -23,7 +26,7 @@ SDS = np.array([[0.4, 1.0], [1.2, 0.5], [0.6, 0.6], [0.9, 0.3]])
 EDGES = np.array([-np.inf, -1.0, 0.3, 1.3, np.inf])
 
 
-def poor_table(discrete, screened=False):
+def poor_mixture(discrete, screened=False):
     """Wrong places, shapes and weights; coarse steps; both kinds of local move; one empty row."""
     centers = np.array([[0.0, 0.0], [-1.0, 1.0], [1.5, 0.0], [0.0, -1.5], [0.0, 0.0]])
     scales = np.array(
@@ -39,7 +42,7 @@ def poor_table(discrete, screened=False):
     shares = np.array([[1, 1, 1, 1], [6, 1, 2, 1], [1, 5, 1e-3, 3], [1, 1, 7, 1], [1, 1, 1, 1]])
     distribution = Categorical(np.log(shares / shares.sum(1, keepdims=True))[:, None])
     group = Group(np.zeros(1, int), np.zeros(1, int), np.full(1, 4.0), None, None)
-    table = Proposal(
+    mixture = Proposal(
         np.append(np.log([0.1, 0.4, 0.3, 0.2]), -np.inf),
         Affine(centers, scales, np.linalg.inv(scales), np.linalg.slogdet(scales)[1]),
         tuning,
@@ -47,8 +50,8 @@ def poor_table(discrete, screened=False):
         *(((distribution,), (group,)) if discrete else ()),
     )
     if screened:
-        table = informed.guided(table, np.log([5, 1, 1, 3]), np.array([3.0, -2.0, 1.0, 0.0]))
-    return jax.tree.map(jnp.asarray, table)
+        mixture = informed.guided(mixture, np.log([5, 1, 1, 3]), np.array([3.0, -2.0, 1.0, 0.0]))
+    return jax.tree.map(jnp.asarray, mixture)
 
 
 def logdensity(position):
@@ -57,19 +60,21 @@ def logdensity(position):
     return terms[d[0]] if d.size else jax.nn.logsumexp(terms)
 
 
-def drift(discrete, steps=STEPS, table=None, kernel=transition.transition):
+def drift(discrete, steps=STEPS, mixture=None, kernel=transition.transition):
     """The chi-square p-value and total variation of where the chains end, on a grid of cells."""
     rng = np.random.default_rng(0)
     part = rng.choice(4, CHAINS, p=WEIGHTS)
     x, d = rng.normal(MEANS[part], SDS[part]), part[:, None][:, : int(discrete)]
-    layout, table = Layout((x[0], d[0])), table or poor_table(discrete)
+    layout, mixture = Layout((x[0], d[0])), mixture or poor_mixture(discrete)
     target = layout.flatten(logdensity)
 
     def chain(start):
         key, point = start[0], target.point(*layout.split(start[1:]))
 
         def step(index, point):
-            return kernel(jax.random.fold_in(key, index), point, target, table)[0]
+            return kernel(
+                draw_noise(jax.random.fold_in(key, index), point), point, target, mixture
+            )[0]
 
         return jax.lax.fori_loop(0, steps, step, point)[:2]
 
@@ -94,49 +99,55 @@ def test_the_transition_is_invariant(discrete, precision):
     assert drift(discrete)[0] > LEVEL
 
 
+def test_the_transition_without_nuts_is_invariant():
+    assert drift(False, kernel=partial(transition.transition, with_nuts=False))[0] > LEVEL
+
+
 def screened_jumps_alone(monkeypatch):
     """Sweeps would repair much of the harm that a wrong screen does."""
     monkeypatch.setattr(transition, "sweep", lambda _, __, ___, x, d, *rest: SimpleNamespace(d=d))
-    return {"table": poor_table(True, screened=True), "steps": STEPS}
+    return {"mixture": poor_mixture(True, screened=True), "steps": STEPS}
 
 
 def test_the_screened_transition_is_invariant(monkeypatch):
-    assert drift(True, table=poor_table(True, screened=True))[0] > LEVEL
+    assert drift(True, mixture=poor_mixture(True, screened=True))[0] > LEVEL
     assert drift(True, **screened_jumps_alone(monkeypatch))[0] > LEVEL
 
 
 def step_three_divides_by_the_unclipped_ratio(monkeypatch):
     def wrong(target, transports, path, start, momentum):
         move = integrators.split_move(target, transports, path, start, momentum)
-        excess = informed.screen_excess(table, move.point.d) - informed.screen_excess(
-            table, start.d
+        excess = informed.surrogate_excess(mixture, move.point.d) - informed.surrogate_excess(
+            mixture, start.d
         )
-        clipped = informed.screen_log_ratio(table, start.d, move.point.d)
+        clipped = informed.surrogate_log_ratio(mixture, start.d, move.point.d)
         return move._replace(log_ratio=move.log_ratio + clipped - excess)
 
-    table = poor_table(True, screened=True)
+    mixture = poor_mixture(True, screened=True)
     monkeypatch.setattr(transition, "split_move", wrong)
-    return {"table": table}
+    return {"mixture": mixture}
 
 
 def q_differs_at_the_two_ends(monkeypatch):
-    def wrong(table, d, goal_d):
-        one_row = table._replace(log_weights=jnp.log(jnp.eye(5)[2]))
-        change = informed.screen_excess(table, goal_d) - informed.screen_excess(one_row, d)
+    def wrong(mixture, d, goal_d):
+        one_row = mixture._replace(log_weights=jnp.log(jnp.eye(5)[2]))
+        change = informed.surrogate_excess(mixture, goal_d) - informed.surrogate_excess(one_row, d)
         return jnp.clip(change, -np.log(5), np.log(5))
 
-    monkeypatch.setattr(transition, "screen_log_ratio", wrong)
+    monkeypatch.setattr(transition, "surrogate_log_ratio", wrong)
     return screened_jumps_alone(monkeypatch)
 
 
 def unnormalised_r(monkeypatch):
     def wrong(proposal, x, d):
-        terms = proposal.log_weights + score(proposal.groups, proposal.distributions, d)[0]
+        terms = (
+            proposal.log_weights + discrete_log_prob(proposal.groups, proposal.distributions, d)[0]
+        )
         right, total = (
             responsibility(proposal, x, d),
             jax.nn.logsumexp(terms + log_students(proposal, x)),
         )
-        return right._replace(score=right.score + total)
+        return right._replace(log_correction=right.log_correction + total)
 
     monkeypatch.setattr(transition, "responsibility", wrong)
 
@@ -144,18 +155,18 @@ def unnormalised_r(monkeypatch):
 def no_change_of_volume(monkeypatch):
     def wrong(proposal, x, d):
         right = responsibility(proposal, x, d)
-        return right._replace(score=right.score - proposal.transports.log_det)
+        return right._replace(log_correction=right.log_correction - proposal.transports.log_det)
 
     monkeypatch.setattr(transition, "responsibility", wrong)
 
 
-def jumps_depend_on_the_state(monkeypatch):
-    def wrong(key, point, right=transition.draw_noise):
-        draws = right(key, point)
-        never = draws.thresholds.at[0].set(jnp.inf)
-        return draws._replace(thresholds=jnp.where(point.x[0] > 0.5, never, draws.thresholds))
+def jumps_depend_on_the_state(_):
+    def wrong(noise, point, *rest):
+        never = noise.thresholds.at[0].set(jnp.inf)
+        thresholds = jnp.where(point.x[0] > 0.5, never, noise.thresholds)
+        return transition.transition(noise._replace(thresholds=thresholds), point, *rest)
 
-    monkeypatch.setattr(transition, "draw_noise", wrong)
+    return {"kernel": wrong}
 
 
 def _second_leg_copies(monkeypatch, field):
@@ -175,14 +186,16 @@ def jump_keeps_the_old_length(monkeypatch):
 
 
 def unnormalised_g(_):
-    table = poor_table(discrete=True)
-    scaled = table.distributions[0].log_probs + jnp.log(jnp.array([1, 3, 0.5, 1, 1]))[:, None, None]
-    return {"table": table._replace(distributions=(Categorical(scaled),))}
+    mixture = poor_mixture(discrete=True)
+    scaled = (
+        mixture.distributions[0].log_probs + jnp.log(jnp.array([1, 3, 0.5, 1, 1]))[:, None, None]
+    )
+    return {"mixture": mixture._replace(distributions=(Categorical(scaled),))}
 
 
 def second_half_keeps_d(monkeypatch):
     def wrong(target, transports, path, start, momentum):
-        d = jnp.where(path.first.candidate == path.second.candidate, start.d, path.second.d)
+        d = jnp.where(path.first.component == path.second.component, start.d, path.second.d)
         kept = path._replace(second=path.second._replace(d=d))
         move = integrators.split_move(target, transports, kept, start, momentum)
         return move._replace(point=move.point._replace(d=path.second.d))
@@ -191,16 +204,16 @@ def second_half_keeps_d(monkeypatch):
 
 
 def nuts_and_sweep_share_one_test(_):
-    def wrong(key, point, target, table):
-        draws, before = transition.draw_noise(key, point), responsibility(table, *point[:2])
-        k = pick(before.log_responsibility, draws.choices[0])
-        d = transition.sweep(target, table.groups, (4,), *point[:3], draws.for_sweep).d
-        transport, start = take_row(table.transports, k), target.point(point.x, d)
+    def wrong(draws, point, target, mixture):
+        before = responsibility(mixture, *point[:2])
+        k = pick(before.log_prob, draws.choices[0])
+        d = transition.sweep(target, mixture.groups, (4,), *point[:3], draws.for_sweep).d
+        transport, start = take_row(mixture.transports, k), target.point(point.x, d)
         step = jnp.asarray(0.4, point.x.dtype)
         end = transition.nuts_move(
             target, transport, step, start, draws.momenta[0], draws.for_nuts
         ).point
-        change = responsibility(table, *end[:2]).log_responsibility - before.log_responsibility
+        change = responsibility(mixture, *end[:2]).log_prob - before.log_prob
         return choose(jnp.log(draws.thresholds[0]) < change[k], end, point), None
 
     return {"kernel": wrong, "steps": STEPS}

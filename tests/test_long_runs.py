@@ -6,10 +6,11 @@ import shutil
 import arviz as az
 import jax
 import numpy as np
+import numpyro
 import pytest
 
 import ddhmc_jax as dd
-from ddhmc_jax.infer import launch, stretches
+from ddhmc_jax.search.driver import Search
 from tests.helpers import assert_mean, draws_of
 from tests.problems.stored import Y, mcmc
 from tests.test_saving import VERSION_1
@@ -47,11 +48,11 @@ def test_crashes_in_warm_up_and_in_a_write(unbroken, tmp_path, monkeypatch):
         sync(descriptor)
 
     monkeypatch.setattr(os, "fsync", crash_soon)
-    for writes in (20, 90):
+    for writes in (4, 90):
         left[:] = range(writes)
         with pytest.raises(KeyboardInterrupt):
             dd.run_to_disk(mcmc(400, thinning=2), tmp_path, KEY, Y, save_every=0)
-        monkeypatch.setattr(launch, "search", None)
+        monkeypatch.setattr(Search, "run", None)
     assert 0 < dd.open_run(tmp_path).posterior.sizes["draw"] < 200
     monkeypatch.setattr(os, "fsync", sync)
     dd.run_to_disk(resumed := mcmc(600, thinning=2), tmp_path, KEY, Y)
@@ -61,7 +62,7 @@ def test_crashes_in_warm_up_and_in_a_write(unbroken, tmp_path, monkeypatch):
 @pytest.mark.parametrize("versions_differ", [False, True])
 def test_other_runs_are_refused(unbroken, monkeypatch, versions_differ):
     if versions_differ:
-        monkeypatch.setattr(stretches.numpyro, "__version__", "0")
+        monkeypatch.setattr(numpyro, "__version__", "0")
     folder, nudged = unbroken[1], Y + np.float32([1e-6, 0, 0, 0])
     for arguments in ((nudged,), (Y[:3],), (Y, 11.0)):
         with pytest.raises(ValueError, match="another model or other data"):

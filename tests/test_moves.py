@@ -18,7 +18,7 @@ from ddhmc_jax.mcmc.discrete import DiscreteLogistic, Group
 from ddhmc_jax.mcmc.integrators import Half, Path, split_move
 from ddhmc_jax.mcmc.nuts import NUM_UNIFORMS, nuts_move
 from ddhmc_jax.mcmc.transports import diagonal
-from tests.test_invariance import logdensity, poor_table
+from tests.test_invariance import logdensity, poor_mixture
 
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 
@@ -49,7 +49,7 @@ def test_nuts_leaves_a_skewed_target_invariant(step_size):
 
 def test_a_faded_jump_is_undone_by_its_reverse(float64):
     """The energy gives the final momentum's length; its direction follows from a derivative."""
-    transports = poor_table(discrete=True).transports
+    transports = poor_mixture(discrete=True).transports
     target = Layout((np.zeros(2), np.zeros(1, int))).flatten(logdensity)
     legs = [
         Half(jnp.int32(k), jnp.int32(points), jnp.float64(step), jnp.array([d], jnp.int32))

@@ -12,7 +12,7 @@ from numpyro import distributions as dist
 from numpyro.infer import Predictive
 
 import ddhmc_jax as dd
-from ddhmc_jax.infer import launch
+from ddhmc_jax.search.driver import Search
 from tests.helpers import assert_mean, assert_normal, draws_of, make_mcmc, sample
 
 pytestmark = pytest.mark.contract
@@ -39,8 +39,8 @@ def assert_posterior(mcmc, y=Y):
 
 @pytest.fixture
 def searches(monkeypatch):
-    calls, search = [], launch.search
-    monkeypatch.setattr(launch, "search", lambda *args: calls.append(1) or search(*args))
+    calls, search = [], Search.run
+    monkeypatch.setattr(Search, "run", lambda *args: calls.append(1) or search(*args))
     return calls
 
 
@@ -67,16 +67,17 @@ def test_each_chain_method_searches_once_runs_twice_and_pickles(method, searches
     assert len(searches) == 1
 
 
-def test_resumed_runs_neither_search_nor_trace_nor_adapt(searches):
-    traces = []
-    mcmc = make_mcmc(lambda y: traces.append(1) or mirrored(y))
+def test_resumed_runs_neither_search_nor_compile_nor_adapt(searches, compilations):
+    mcmc = make_mcmc(mirrored)
     mcmc.warmup(jax.random.key(0), Y)
-    tuned, count = mcmc.post_warmup_state.adapt_state.warmup.proposal, len(traces)
+    tuned = mcmc.post_warmup_state.adapt_state.warmup.proposal
     for seed in range(1, 4):
+        compilations.clear()
         mcmc.run(jax.random.key(seed), Y)
+        assert not any("collect" in name for name in compilations)
         assert_posterior(mcmc)
         mcmc.post_warmup_state = mcmc.last_state
-    assert (len(traces), len(searches)) == (count, 1)
+    assert len(searches) == 1
     assert mcmc.last_state.i == 300 + 3 * 2000
     jax.tree.map(np.testing.assert_array_equal, tuned, mcmc.last_state.adapt_state.warmup.proposal)
 

@@ -36,7 +36,9 @@ def rewrite(path, contents):
 def test_version_1_opens_and_loses_nothing(kind, tmp_path):
     path = VERSION_1 / f"{kind}.ddhmc"
     dd.save(dd.load(path), tmp_path / "again")
-    assert members(tmp_path / "again") == members(path)
+    again, first = members(tmp_path / "again"), members(path)
+    manifests = [json.loads(contents.pop("manifest.json")) for contents in (again, first)]
+    assert again == first and manifests[0]["content"] == manifests[1]["content"]
 
 
 def test_version_1_values_work():
@@ -91,8 +93,8 @@ def test_any_changed_byte_or_cut_is_refused_or_harmless(tmp_path):
 def test_newer_versions_other_classes_and_pickles_are_refused(tmp_path):
     path, contents = tmp_path / "file", members(VERSION_1 / "system.ddhmc")
     manifest = json.loads(contents["manifest.json"])
-    rewrite(path, contents | {"manifest.json": json.dumps(manifest | {"version": 2})})
-    with pytest.raises(dd.ReadError, match=r"format version 2.*Upgrade"):
+    rewrite(path, contents | {"manifest.json": json.dumps(manifest | {"version": 99})})
+    with pytest.raises(dd.ReadError, match=r"format version 99.*Upgrade"):
         dd.load(path)
     manifest["content"]["type"] = "Path"
     np.save(tmp_path / "objects.npy", np.array([{}]))

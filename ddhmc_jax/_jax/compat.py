@@ -1,9 +1,11 @@
 """Tracers, and every use of JAX's core and extension APIs, which change between releases."""
 
 import gc
+import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress, repeat
 from typing import Any
 
 import jax
@@ -11,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer, eval_context, eval_jaxpr
 from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
+from jax.extend.random import define_prng_impl
 from jax.interpreters.partial_eval import dce_jaxpr
 
 __all__ = [
@@ -19,6 +22,7 @@ __all__ = [
     "Tracer",
     "Var",
     "dce_jaxpr",
+    "define_prng_impl",
     "eval_context",
     "eval_jaxpr",
     "jaxprs_in_params",
@@ -67,11 +71,13 @@ def current_values(constants: Sequence[Any]) -> list[Any]:
     narrowed = {
         constant.shape
         for constant in constants
-        if isinstance(constant, np.ndarray) and constant.itemsize == 4
+        if isinstance(constant, np.ndarray) and constant.itemsize == 4 and constant.ndim
     }
     sources = {}
     if narrowed and real_dtype() == np.float32:
-        targets = (link() for link in gc.get_objects() if type(link) is weakref.ref)
+        everything = gc.get_objects()
+        is_link = map(operator.is_, map(type, everything), repeat(weakref.ref))
+        targets = map(operator.call, compress(everything, is_link))
         wide = [a for a in targets if type(a) is np.ndarray and a.shape in narrowed]
         for array in (a for a in wide if a.itemsize == 8 and a.dtype.kind in "fiu"):
             copies = jax.make_jaxpr(lambda array=array: array)().consts

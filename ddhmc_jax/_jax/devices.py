@@ -1,8 +1,9 @@
 """Work spread over cores, devices and hosts. Every host gets the whole result."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
@@ -77,15 +78,28 @@ def in_threads(
     workers = min(workers or num_cores(), len(items))
     if workers < 2:
         return list(map(function, items))
-    # These settings belong to a thread.
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(_with_settings(function), items))
+
+
+@contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Compile on a spare core while the block runs. Any error is left to the real call."""
+    with ThreadPoolExecutor(1) as pool:
+        if num_cores() > 1:
+            pool.submit(_with_settings(work))
+        yield
+
+
+def _with_settings(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """These settings belong to a thread, so another one needs them passed on."""
     is_wide, device = real_dtype() == np.float64, jax.config.values["jax_default_device"]
 
-    def call(item: Any) -> Tree:
+    def call(*arguments: Any) -> Tree:
         with jax.enable_x64(is_wide), jax.default_device(device):
-            return function(item)
+            return function(*arguments)
 
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(call, items))
+    return call
 
 
 def by_shares(

@@ -113,9 +113,9 @@ def _is_improper(site: Site) -> bool:
     """Whether any distribution that the prior is built from is flat, or masked in any part."""
 
     def is_flat(layer: Any) -> bool:
-        if isinstance(layer, dist.MaskedDistribution):
-            if is_traced(mask := mask_of(layer)) or not np.all(np.asarray(mask)):
-                return True
+        mask = mask_of(layer) if isinstance(layer, dist.MaskedDistribution) else True
+        if is_traced(mask) or not np.all(np.asarray(mask)):
+            return True
         parts = jax.tree.leaves(list(vars(layer).values()), is_leaf=_is_distribution)
         inner = filter(_is_distribution, parts)
         return isinstance(layer, dist.ImproperUniform) or any(map(is_flat, inner))

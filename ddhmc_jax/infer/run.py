@@ -1,6 +1,7 @@
 """The way into the library's own loop, and a finished ``MCMC`` as a ``Result``."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -75,11 +76,11 @@ def sample(
         return driver.run(partial(logdensity.prepare, model, *args, seed, **kwargs), [seed], goal)
     kernel = model if isinstance(model, DDHMC) else DDHMC(model)
 
-    def prepare() -> tuple[Model, Options, Launch]:
+    def prepare() -> tuple[Model, Options, Callable[[], Launch]]:
         traced = trace_model(BoundModel(kernel.model, args, kwargs))
         options = options_for(traced, kernel.settings)
         options = replace(options, seed=np.array([options.seed, seed]))
-        return traced.model, options, search_model(traced, options)
+        return traced.model, options, partial(search_model, traced, options)
 
     return driver.run(prepare, [seed], goal)
 

@@ -30,7 +30,7 @@ class Tuning(NamedTuple):
         step_size: The integrator's step, in z.
         switch_time: How long a jump takes to switch the true potential on or off. Zero is at once.
         uses_nuts: Whether the local move is NUTS, because no Gaussian fits.
-        borrows: Whether NUTS runs under the main component's transport. The defensive component's
+        borrows: Whether the local move runs under a mode's transport. The defensive component's
             own is far wider than any posterior, until warm-up has refitted it.
     """
 

@@ -1,9 +1,10 @@
 """One iteration on flat arrays: a Gibbs sweep of the discrete values, a jump, a local move."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax._jax.control import choose, pick, run_if, take_row
@@ -97,18 +98,18 @@ def transition(
         mover = jnp.where(chain.responsibility.is_typical, here, DEFENSIVE)
         tuning = take_row(proposal.tuning, mover)
         by_nuts = with_nuts and tuning.uses_nuts & ~is_jump
-        path = local_path(here, chain.point.d, tuning.step_size, noise.jitter, by_nuts)
+        lender = jnp.where(tuning.borrows, jnp.where(here == DEFENSIVE, MAIN, here), mover)
+        path = local_path(lender, chain.point.d, tuning.step_size, noise.jitter, by_nuts)
         plan = choose(is_jump, jump, _Plan(path, noise.momenta[_LOCAL], noise.thresholds[_LOCAL]))
 
         def by_no_u_turn(move: Move) -> Move:
-            lender = jnp.where(here == DEFENSIVE, MAIN, here)
-            transport = take_row(proposal.transports, jnp.where(tuning.borrows, lender, mover))
+            transport = take_row(proposal.transports, lender)
             step = tuning.step_size * jnp.exp(config.STEP_JITTER * noise.jitter[1])
             return nuts_move(target, transport, step, move.point, plan.momentum, noise.for_nuts)
 
         move = split_move(target, proposal.transports, plan.path, chain.point, plan.momentum)
         move = run_if(by_nuts, by_no_u_turn, move) if with_nuts else move
-        there = plan.path.second.component
+        there = jnp.where(is_jump, jump.path.second.component, here)
         arrival = take_row(responsibility(proposal, move.point.x, move.point.d), there)
         correction = arrival.log_correction - chain.responsibility.log_correction
         accepted = jnp.log(plan.threshold) < move.log_ratio + correction
@@ -140,13 +141,14 @@ def transition(
 
 def blank_info(point: Point) -> DDHMCInfo:
     """The statistics before any move. A sweep ends with one gradient."""
-    real, count, no = (jnp.zeros((), kind) for kind in (point.x.dtype, jnp.int32, bool))
+    real: Any
+    real, count, no = (np.zeros((), kind) for kind in (point.x.dtype, np.int32, bool))
     return DDHMCInfo(
-        acceptance_rate=real + 1,
+        acceptance_rate=np.ones_like(real),
         is_accepted=~no,
         is_divergent=no,
         energy=-point.logdensity,
-        num_integration_steps=count + (point.d.size > 0),
+        num_integration_steps=np.int32(point.d.size > 0),
         step_size=real,
         candidate=count,
         mover=count,

@@ -16,10 +16,12 @@ from ddhmc_jax._jax.program import Program
 from ddhmc_jax.adaptation.windows import WarmupState, adapt_pooled, pooled_schedule, start_warmup
 from ddhmc_jax.mcmc.density import Point, target_of
 from ddhmc_jax.mcmc.noise import as_noise, noise_of_steps, noise_size
-from ddhmc_jax.mcmc.proposal import DEFENSIVE, MAIN, Proposal
+from ddhmc_jax.mcmc.proposal import DEFENSIVE, MAIN, Proposal, resized
 from ddhmc_jax.mcmc.transition import DDHMCInfo, blank_info, transition
 from ddhmc_jax.sampling.launch import Launch
 from ddhmc_jax.sampling.model import Model
+from ddhmc_jax.search.build import mixture_size
+from ddhmc_jax.search.config import ALWAYS_DENSE
 
 _BUFFER_NUMBERS, _LONGEST_BUFFER = 2**19, 512
 _CHEAP = 2e4
@@ -98,14 +100,17 @@ class Chains:
                 self.state = self.state._replace(warmup=warmup, with_nuts=with_nuts)
                 yield draws
 
+    def compile(self) -> None:
+        """Threads that met an uncompiled function together would each compile it."""
+        if self.state.with_nuts not in self._compiled:
+            for share in self._shares[:1]:
+                self._advance_share(self.state.warmup.proposal._replace(search=None), 0, share)
+            self._compiled.add(self.state.with_nuts)
+
     def advance(self, count: int) -> Draws:
         state = self.state
-        proposal = state.warmup.proposal._replace(search=None)
-        advance = partial(self._advance_share, proposal)
-        if state.with_nuts not in self._compiled:
-            # Threads that met an uncompiled function together would each compile it.
-            in_threads(partial(advance, 0), self._shares[:1])
-            self._compiled.add(state.with_nuts)
+        self.compile()
+        advance = partial(self._advance_share, state.warmup.proposal._replace(search=None))
         workers = None if jax.default_backend() == "cpu" else len(self._shares)
         shares = in_threads(partial(advance, count), self._shares, workers)
         draws = _unpacked(*self._gathered(shares, count), state.points)
@@ -138,6 +143,17 @@ class Chains:
             for (_, chains), share in zip(self._shares, shares, strict=True):
                 whole[chains] = share[index]
             yield whole if self._hosts == 1 else from_each_host(whole).sum(0, whole.dtype)
+
+
+def compile_ahead(model: Model, num_chains: int) -> None:
+    """Compile the loop for the commonest outcome of a search: a few modes, and no NUTS."""
+    dim, dtype = model.layout.dim, model.layout.dtype
+    if dim <= ALWAYS_DENSE and not model.layout.num_discrete:
+        proposal = Proposal.from_gaussians(np.zeros((1, dim)), np.eye(dim)[None])
+        proposal = cast(resized(proposal, mixture_size(2, dim**2), True), dtype)
+        x, d = (column[None] for column in model.layout.zeros())
+        state = first_state(Launch(proposal, Point(x, d, x[:, 0], x)), num_chains, [0])
+        Chains(model, state, [0], 0.0).compile()
 
 
 def _shares(own: Int[np.ndarray, " chains"]) -> list[tuple[Any, Any]]:
@@ -184,7 +200,7 @@ def _packed(point: Point, info: DDHMCInfo) -> list[Array]:
 def _unpacked(reals: np.ndarray, d: np.ndarray, like: Point) -> Draws:
     dim = like.x.shape[-1]
     logdensity, *columns = np.moveaxis(reals[..., 2 * dim :], -1, 0)
-    kinds = (leaf.dtype for leaf in jax.eval_shape(blank_info, like))
+    kinds = (leaf.dtype for leaf in blank_info(like))
     info = DDHMCInfo(*(column.astype(kind) for column, kind in zip(columns, kinds, strict=True)))
     return Draws(Point(reals[..., :dim], d, logdensity.copy(), reals[..., dim : 2 * dim]), info)
 

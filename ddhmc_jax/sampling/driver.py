@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ddhmc_jax._jax.compat import real_dtype
-from ddhmc_jax._jax.devices import from_each_host
+from ddhmc_jax._jax.devices import from_each_host, meanwhile
 from ddhmc_jax._progress import progress
 from ddhmc_jax.adaptation import config
-from ddhmc_jax.sampling.chains import Chains, Draws, first_state
+from ddhmc_jax.sampling.chains import Chains, Draws, compile_ahead, first_state
 from ddhmc_jax.sampling.diagnostics import worst_ess_and_rhat
 from ddhmc_jax.sampling.launch import Launch, Options
 from ddhmc_jax.sampling.model import Model
@@ -34,7 +34,8 @@ _MARGIN, _MOST_GROWTH = 1.1, 8
 _BATCH_SECONDS, _BATCH_BYTES = 1.0, 2**26
 _MOST_CHECKED = 2000
 
-Prepare = Callable[[], tuple[Model, Options, Launch]]
+Prepare = Callable[[], tuple[Model, Options, Callable[[], Launch]]]
+"""Traces a model, and gives the function that searches it."""
 
 
 class Goal(NamedTuple):
@@ -54,17 +55,23 @@ class Batch(NamedTuple):
 
 
 def run(prepare: Prepare, seed: list[int], goal: Goal) -> Result:
-    """``prepare`` traces and searches the model. It is called again if float32 cannot hold it."""
+    """The model is traced again, in float64, if float32 cannot hold it."""
+
+    def searched() -> tuple[Model, Options, Launch]:
+        model, options, search = prepare()
+        with meanwhile(lambda: compile_ahead(model, goal.num_chains)):
+            return model, options, search()
+
     prepared = None
     try:
-        prepared = prepare()
+        prepared = searched()
     except (PrecisionError, NoFiniteDensityError):
         if real_dtype() == np.float64:
             raise
     if prepared is None or prepared[2].is_coarse:
         with jax.enable_x64(True):
             try:
-                wide = prepare()
+                wide = searched()
             except TypeError:
                 # A model with float32 written into a loop cannot be traced in float64.
                 if prepared is None:

@@ -63,7 +63,7 @@ def find_proposal(
     """
     if not str(getattr(rng_key, "dtype", "")).startswith(("key", "uint32")):
         raise TypeError("`rng_key` must be a key, such as `jax.random.key(0)`.")
-    _, _, found = prepare(
+    _, _, search = prepare(
         logdensity_fn,
         position,
         np.asarray(jax.random.key_data(rng_key)),
@@ -74,7 +74,7 @@ def find_proposal(
         spread=spread,
         progress_bar=progress_bar,
     )
-    return jax.device_put(found.proposal)
+    return jax.device_put(search().proposal)
 
 
 def prepare(
@@ -89,7 +89,7 @@ def prepare(
     proposal: Proposal | None = None,
     spread: bool = False,
     progress_bar: bool | None = None,
-) -> tuple[Model, Options, Launch]:
+) -> tuple[Model, Options, Callable[[], Launch]]:
     check_function("logdensity_fn", logdensity_fn)
     check_effort(num_starts, guesses)
     if sample_start is not None:
@@ -114,7 +114,7 @@ def prepare(
         spread=as_flag("spread", spread),
         progress_bar=as_flag("progress_bar", progress_bar, True),
     )
-    return model, options, launch(model, options)
+    return model, options, partial(launch, model, options)
 
 
 def _in_working_precision(leaf: PyTree) -> np.ndarray:

@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.program import Program
+from ddhmc_jax._jax.quick_keys import QUICK
 from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.search.batched import Rows
 
@@ -66,8 +67,11 @@ class Model:
 
 
 def trace_prior(layout: Layout, draw: Callable[[PRNGKeyArray], PyTree]) -> Program:
+    # JAX draws Poisson counts only from its own kind of key.
+    kind = "threefry2x32" if layout.num_discrete else QUICK
+
     def from_seed(seed: Array) -> Any:
-        position = draw(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+        position = draw(jax.random.wrap_key_data(seed, impl=kind))
         try:
             return layout.split(position)
         except (TypeError, ValueError) as error:

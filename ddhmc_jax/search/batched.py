@@ -25,7 +25,7 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(self.x)
 
-    def take(self, selection: np.ndarray | slice | int | list[int]) -> "Rows":
+    def take(self, selection: np.ndarray | slice | int | None) -> "Rows":
         return Rows(self.x[selection], self.d[selection])
 
 

@@ -29,6 +29,14 @@ def _from_random_start(modes: list[Basin]) -> list[bool]:
     return [not (mode.neighbours_tried and sharing[mode.fit.d.tobytes()] == 1) for mode in modes]
 
 
+def mixture_size(needed: int, entries: int) -> int:
+    """A power of two, so that similar data sets share a compiled program."""
+    if config.FEWEST_COMPONENTS * entries <= config.SMALL_MIXTURE:
+        needed = max(needed, config.FEWEST_COMPONENTS)
+    most = int(np.clip(config.MAX_ENTRIES // entries, 4, config.MAX_COMPONENTS))
+    return min(2 ** int(np.ceil(np.log2(needed))), most)
+
+
 def build_proposal(modes: list[Basin], discrete: DiscreteSearch, num_starts: int) -> Proposal:
     is_dense = any(mode.fit.transport.is_dense for mode in modes)
     density, mass = discrete.density, masses(modes)
@@ -36,10 +44,7 @@ def build_proposal(modes: list[Basin], discrete: DiscreteSearch, num_starts: int
     entries += sum(
         np.size(a) for parameters in discrete.defensive_distributions for a in parameters
     )
-    most = int(np.clip(config.MAX_ENTRIES // entries, 4, config.MAX_COMPONENTS))
-    # A power of two, so that similar data sets share a compiled program.
-    needed = np.sum(np.cumsum(mass[::-1]) > config.DROPPED_MASS) + 1
-    size = min(2 ** int(np.ceil(np.log2(needed))), most)
+    size = mixture_size(np.sum(np.cumsum(mass[::-1]) > config.DROPPED_MASS) + 1, entries)
     kept = modes[: size - 1]
 
     distributions = stack([discrete.defensive_distributions, *(m.distributions for m in kept)])

@@ -59,6 +59,8 @@ SHALLOW_VALLEY = 0.5
 PATIENCE = 16
 """Negligible optima in a row after which peaks are skipped. A funnel has endless ones."""
 MAX_COMPONENTS, MAX_ENTRIES = 128, 2**22
+FEWEST_COMPONENTS, SMALL_MIXTURE = 8, 2**13
+"""Up to this many numbers, a mixture is padded so that most models have the same shape."""
 DROPPED_MASS = 1e-4
 
 # Discrete values

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ddhmc_jax._checks import as_count
+from ddhmc_jax._jax.devices import meanwhile
 from ddhmc_jax._progress import progress
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.search import config
@@ -64,7 +65,9 @@ class Search:
         self._neighbourhoods = 0
         # Far from the mass, overflow is ordinary; such points are dropped as not finite.
         with np.errstate(all="ignore"):
-            self.starts = Starts(model, density, for_starts)
+            with meanwhile(lambda: density(*density.origin.take(np.newaxis))):
+                self.starts = Starts(model, density, for_starts)
+            density.work = 0.0
             guesses = guessed and guessed(self.starts)
             self.discrete = DiscreteSearch(self.starts, self._valid_points(guesses), for_discrete)
             most_basins = int(np.clip(config.PROBE_WORK / density.cost, 8, 256))
@@ -100,7 +103,7 @@ class Search:
     def _next_round(self, modes: list[Basin], num_starts: int | None) -> int:
         """The starts double while ``starts < most and work < budget``.
 
-        Each sign of missing modes raises both limits.
+        Each sign of missing modes raises both limits. If every ascent met one peak, it ends.
         """
         if not self.num_starts:
             return min(self.density.width, num_starts or self.density.width)
@@ -108,6 +111,8 @@ class Search:
             return num_starts - self.num_starts
         if not modes:
             most, budget = config.NOTHING_FOUND
+        elif len(self.found.basins) == 1:
+            return 0
         elif unseen_mass(modes) > config.ENOUGH_UNSEEN:
             most, budget = config.MODES_MISSING
         else:

@@ -1,10 +1,13 @@
 """Timing in fresh processes, with compilation told apart."""
 
 import multiprocessing
+import os
 import re
+import threading
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +16,8 @@ import jax
 import numpy as np
 from arviz_stats.base import array_stats
 from numpyro.infer import MCMC
+
+MOST_MEGABYTES = 12_000
 
 # Tracing nests, so only the spans' union counts.
 _compiling = []
@@ -34,25 +39,36 @@ def clock():
         reached = max(reached, end)
 
 
-def in_fresh_process(function, *args, x64=False):
+def in_fresh_process(function, *args, x64=False, devices=1, cores=None, cap=None):
+    """None if the call passes `cap` seconds, or the machine's share of memory."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_call, function, args, x64).result()
+        try:
+            return pool.submit(_call, function, args, x64, devices, cores, cap).result()
+        except BrokenProcessPool:
+            return None
 
 
-def _call(function, args, x64):
+def _call(function, args, x64, devices, cores, cap):
     warnings.simplefilter("ignore")
+    if cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     jax.config.update("jax_enable_x64", x64)
+    jax.config.update("jax_num_cpu_devices", devices)
     jax.devices()
+    threading.Thread(target=_watch, args=[time.time() + (cap or np.inf)], daemon=True).start()
     return function(*args)
+
+
+def _watch(deadline):
+    while time.time() < deadline and megabytes("VmRSS") < MOST_MEGABYTES:
+        time.sleep(0.25)
+    os._exit(1)
 
 
 def timed_run(kernel, seed, warmup, draws, chains=4, method="vectorized", bar=False, fields=()):
     settings = {"num_chains": chains, "chain_method": method, "progress_bar": bar}
     mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, **settings)
     with clock() as seconds:
-        # A mapped run would search while it is traced, and that would count as compiling.
-        if callable(method) and hasattr(kernel, "search"):
-            kernel.search()
         mcmc.run(jax.random.key(seed), extra_fields=fields)
         jax.block_until_ready(mcmc.get_samples(group_by_chain=True))
     return mcmc, seconds

@@ -1,8 +1,13 @@
-"""Accuracy and efficiency on eight real one-mode posteriors, beside NUTS and nutpie.
+"""Time to 4,000 effective draws on eight real one-mode posteriors, beside NUTS and nutpie.
 
 python -m tests.benchmarks.posteriors [posterior ...]
+
+Every sampler has both cores and a fresh process. A peer cannot stop by itself, so it runs twice:
+once to learn its rate, and then, timed, for just the draws that it needs. A peer that is still
+running after `CAP` seconds is stopped.
 """
 
+import math
 import sys
 
 import jax
@@ -24,25 +29,26 @@ from tests.benchmarks.harness import (
 )
 from tests.problems import posteriordb
 
-# Warm-up, draws and chains. On diamonds, NUTS takes a thousand gradients a draw.
-LENGTHS, SHORT = (1000, 2000, 4), {"diamonds-diamonds": (500, 1000, 1)}
-KERNELS = {
-    "DDHMC": dd.DDHMC,
-    "NUTS": NUTS,
-    "dense NUTS": lambda model: NUTS(model, dense_mass=True),
-}
+GOAL, CAP, FIRST_DRAWS = 4000, 20, 2000
 NUTPIES = {"nutpie": "diag", "low-rank nutpie": "low_rank"}
+PEERS = "NUTS", "dense NUTS", *NUTPIES
 
 
-def run_kernel(model, sampler, warmup, draws, chains):
-    mcmc, seconds = timed_run(
-        KERNELS[sampler](model), 0, warmup, draws, chains, dd.spread, fields=("num_steps",)
-    )
-    fields = mcmc.get_extra_fields()
-    return mcmc.get_samples(True), fields["num_steps"].sum(), fields["diverging"].sum(), seconds
+def run_ddhmc(model, seed=0):
+    with clock() as seconds:
+        result = dd.sample(model, min_ess=GOAL, seed=seed)
+    return result.get_samples(True), result.get_extra_fields()["num_steps"].sum(), seconds
 
 
-def run_nutpie(model, sampler, warmup, draws, chains):
+def run_nuts(model, sampler, draws):
+    """One chain on each of two host devices, with NumPyro's usual 1,000 warm-up steps."""
+    kernel = NUTS(model, dense_mass=sampler == "dense NUTS")
+    mcmc, seconds = timed_run(kernel, 0, 1000, draws, 2, "parallel", fields=("num_steps",))
+    return mcmc.get_samples(True), np.sum(mcmc.get_extra_fields()["num_steps"]), seconds
+
+
+def run_nutpie(model, sampler, draws):
+    """Two chains on two cores, with nutpie's own length of warm-up."""
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
@@ -58,45 +64,58 @@ def run_nutpie(model, sampler, warmup, draws, chains):
         def expand(x):
             return {"x": np.array(x)}
 
+        logdensity(np.asarray(x))
         program = from_pyfunc(
             x.size, lambda: logdensity, lambda *_: expand, [np.dtype(float)], [x.shape], ["x"]
         )
-        settings = {"tune": warmup, "draws": draws, "chains": chains, "cores": 1, "seed": 1}
+        settings = {"draws": draws, "chains": 2, "cores": 2, "seed": 1}
         result = nutpie.sample(program, adaptation=NUTPIES[sampler], progress_bar=False, **settings)
     samples = jax.vmap(jax.vmap(lambda x: constrain(unravel(x))))(result.posterior["x"].values)
-    stats = result.sample_stats
-    return samples, stats["n_steps"].sum(), stats["diverging"].sum(), seconds
+    return samples, result.sample_stats["n_steps"].sum(), seconds
 
 
-def measure(name, sampler):
-    run = run_kernel if sampler in KERNELS else run_nutpie
-    samples, gradients, divergences, seconds = run(
-        posteriordb.model(name), sampler, *SHORT.get(name, LENGTHS)
-    )
-    reference = posteriordb.reference(name)
+def measure(name, sampler, draws=None):
+    model, reference = posteriordb.model(name), posteriordb.reference(name)
+    if sampler == "DDHMC":
+        samples, gradients, seconds = run_ddhmc(model)
+    else:
+        run = run_nutpie if sampler in NUTPIES else run_nuts
+        samples, gradients, seconds = run(model, sampler, draws)
     ours, exact = (as_columns(draws, reference) for draws in (samples, reference))
     ess, sd = worst_ess(ours), exact.std((0, 1))
     return {
+        "Seconds": seconds.total,
+        "Compiling": seconds.total - seconds.running,
+        "ESS": ess,
+        "ESS/gradient": ess / float(gradients),
         "Mean error": np.max(np.abs(ours.mean((0, 1)) - exact.mean((0, 1))) / sd),
         "Sd error": np.max(np.abs(ours.std((0, 1)) / sd - 1)),
-        "Divergences": int(divergences),
-        "ESS/gradient": ess / float(gradients),
-        "ESS/s": ess / seconds.total,
-        "ESS/s less compiling": ess / seconds.running,
     }
+
+
+def measure_peer(name, sampler):
+    settings = {"x64": True, "devices": 2 if "NUTS" in sampler else 1, "cap": CAP}
+    if (first := in_fresh_process(measure, name, sampler, FIRST_DRAWS, **settings)) is None:
+        return None
+    draws = math.ceil(FIRST_DRAWS * GOAL / first["ESS"])
+    if first["Seconds"] - first["Compiling"] > 2 * CAP * FIRST_DRAWS / draws:
+        return first | {"Seconds": math.inf}
+    timed = in_fresh_process(measure, name, sampler, draws, **settings)
+    return timed or first | {"Seconds": math.inf}
 
 
 def main(names):
     ratios = []
     for name in names:
-        rows = {s: in_fresh_process(measure, name, s, x64=True) for s in (*KERNELS, *NUTPIES)}
-        print_header(name, *rows["DDHMC"])
-        for sampler, row in rows.items():
+        own = in_fresh_process(measure, name, "DDHMC", x64=True)
+        rows = {sampler: row for sampler in PEERS if (row := measure_peer(name, sampler))}
+        print_header(name, *own)
+        for sampler, row in ({"DDHMC": own} | rows).items():
             print_row(sampler, *row.values())
-        own = rows.pop("DDHMC")
-        speeds = [key for key in own if key.startswith("ESS")]
-        ratios.append([own[key] / max(row[key] for row in rows.values()) for key in speeds])
-    print_header("DDHMC / best peer", *speeds)
+        fastest = min([CAP, *(row["Seconds"] for row in rows.values())])
+        leanest = max(row["ESS/gradient"] for row in rows.values())
+        ratios.append([fastest / own["Seconds"], own["ESS/gradient"] / leanest])
+    print_header("DDHMC over the best peer", "Speed-up", "ESS/gradient")
     for name, row in (*zip(names, ratios, strict=True), ("Geometric mean", gmean(ratios))):
         print_row(name, *row)
 
