@@ -37,7 +37,8 @@ MEANINGFUL = {
     "dtw_matrix.queries": {"shape"},
 }
 RESULTS = """Alignment BodyFit Clip DDHMCInfo DDHMCState Deconvolution Energies Evaluation Evidence
-MissingDataWarning ModeSummary Proposal ReadError Recognition Segmentation SparseFit SpikeModel"""
+MissingDataWarning ModeSummary Proposal ReadError Recognition Result SamplingWarning
+Segmentation SparseFit SpikeModel"""
 
 
 def calls(tmp_path):
@@ -57,7 +58,7 @@ def calls(tmp_path):
     labelled = {"clips": [clip, clip], "labels": ["a", "b"]}
     scores = dd.evaluate(gallery)
     return [
-        ((dd.DDHMC,), {"model": stored.model}),
+        ((dd.DDHMC, dd.sample), {"model": stored.model}),
         ((dd.DDHMCMotion, dd.DDHMCShape), {"model": stored.model} | query),
         ((dd.ddhmc, dd.ddhmc_adaptation), sampler),
         ((dd.ddhmc_motion,), sampler | weights),

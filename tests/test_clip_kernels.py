@@ -14,6 +14,7 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import ddhmc_jax as dd
+from ddhmc_jax.mcmc.informed import choice_proposal
 from tests.helpers import assert_mean, draws_of, make_mcmc, sample
 from tests.problems.galleries import gesture, gestures
 
@@ -47,6 +48,44 @@ def test_a_model_that_prefers_the_furthest_clips(gallery, kernel):
     assert_mean(draws_of(mcmc, "x"), exact @ (means + (1 - means) * 0.01 / 25.01))
     if kernel is dd.DDHMCShape:
         assert 0.05 < mcmc.get_extra_fields()["screened"].mean() < 0.8
+
+
+@pytest.mark.parametrize("kernel", [dd.DDHMCShape, dd.DDHMCMotion])
+@pytest.mark.parametrize("options", [{}, {"pathway": "hes", "estimator": "kde"}])
+def test_the_pathways_weights_are_the_ones_proposed(gallery, kernel, options):
+    def model():
+        numpyro.sample("clip", dist.Categorical(logits=jnp.zeros(12)))
+
+    made = kernel(model, QUERY, gallery, **options)
+    pathway = options.get("pathway", "shape" if kernel is dd.DDHMCShape else "hes")
+    weights = special.softmax(
+        gallery.log_weights(QUERY, pathway, options.get("estimator", "gibbs"))
+    )
+    proposed = np.exp(made.search().distributions[0].log_probs[0, 0])
+    np.testing.assert_allclose(proposed, 0.9 * weights + 0.1 / 12, rtol=1e-4)
+
+
+def test_a_screen_may_name_its_pathway(gallery):
+    kernel = dd.DDHMCShape(one_mean_a_clip, QUERY, gallery, screen="shape")
+    scores = kernel.search(np.zeros(2)).groups[0].surrogate.log_scores
+    np.testing.assert_allclose(scores, 2 * gallery.log_weights(QUERY, "shape"), rtol=1e-4)
+
+
+@pytest.mark.quick
+def test_good_weights_find_a_needle_that_poor_ones_miss():
+    size, needle = 3000, 1234
+
+    def logdensity(clip):
+        return jnp.where(clip == needle, np.log(size), 0.0)
+
+    def arrivals(log_weights):
+        sampler = dd.ddhmc_motion(logdensity, choice_proposal(size), log_weights)
+        states = run_inference_algorithm(jax.random.key(0), sampler, 2000, None, 0)[1][0]
+        return np.count_nonzero(np.diff(states.position == needle))
+
+    assert (
+        arrivals(np.log(size) * (np.arange(size) == needle)) > 500 > 20 > arrivals(np.zeros(size))
+    )
 
 
 def test_the_ready_model_against_importance_sampling(gallery):

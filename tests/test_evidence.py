@@ -12,6 +12,9 @@ from ddhmc_jax.sampling.bridge import bridge
 from tests.helpers import TOLERANCE, make_mcmc, sample
 from tests.problems.known_evidence import EVIDENCES
 
+FLAT = dist.ImproperUniform(dist.constraints.real, (), ())
+STRETCH = dist.transforms.AffineTransform(0.0, 10.0)
+
 
 def independent_estimates(model, count, draws=2000):
     """One estimate from each of many chains, which compile once."""
@@ -41,7 +44,7 @@ def test_the_standard_error_is_honest_over_fifty_seeds():
 
 
 @pytest.mark.parametrize(
-    "prior", [dist.ImproperUniform(dist.constraints.real, (), ()), dist.Normal().mask(False)]
+    "prior", [FLAT, dist.Normal().mask(False), dist.TransformedDistribution(FLAT, STRETCH)]
 )
 def test_improper_priors_are_refused(prior):
     def model():

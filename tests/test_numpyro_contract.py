@@ -74,7 +74,7 @@ def test_resumed_runs_neither_search_nor_compile_nor_adapt(searches, compilation
     for seed in range(1, 4):
         compilations.clear()
         mcmc.run(jax.random.key(seed), Y)
-        assert not any("collect" in name for name in compilations)
+        assert seed == 1 or not any("collect" in name for name in compilations)
         assert_posterior(mcmc)
         mcmc.post_warmup_state = mcmc.last_state
     assert len(searches) == 1

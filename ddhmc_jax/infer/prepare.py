@@ -119,4 +119,4 @@ def launch_on_traced_data(model: Model, options: Options) -> tuple[Launch, UInt3
         logdensity=jnp.where(is_valid, point.logdensity, jnp.nan),
     )
     bits: Any = jnp.resize(jax.lax.bitcast_convert_type(point.logdensity, jnp.uint32), (2,))
-    return Launch(options.informed(proposal), jax.tree.map(lambda leaf: leaf[None], point)), bits
+    return Launch(options.inform(proposal), jax.tree.map(lambda leaf: leaf[None], point)), bits

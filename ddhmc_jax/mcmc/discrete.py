@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ddhmc_jax._jax.compat import AnyArray
+from ddhmc_jax._jax.compat import AnyArray, namespace
 from ddhmc_jax._jax.control import pick
 from ddhmc_jax.mcmc import config
 
@@ -16,10 +17,10 @@ class Categorical(NamedTuple):
     log_probs: Float[AnyArray, "*components entries values"]
 
     def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*components entries"]:
-        xp = self.log_probs.__array_namespace__()
+        xp = namespace(self, values)
         if self.log_probs.shape[-1] <= 4:
             return xp.where(values[:, None] == xp.arange(self.size), self.log_probs, 0).sum(-1)
-        return self.log_probs[..., xp.arange(values.size), values]
+        return xp.asarray(self.log_probs)[..., xp.arange(values.size), values]
 
     def draw(self, uniforms: Float[Array, " entries"]) -> Int[Array, " entries"]:
         return pick(self.log_probs, uniforms)
@@ -36,7 +37,7 @@ class DiscreteLogistic(NamedTuple):
     scale: Float[AnyArray, "*components entries"]
 
     def log_prob(self, values: Int[AnyArray, " entries"]) -> Float[AnyArray, "*components entries"]:
-        xp = self.center.__array_namespace__()
+        xp = namespace(self, values)
         offset, half = (values - self.center) / self.scale, 0.5 / self.scale
         tails = xp.logaddexp(0, offset - half) + xp.logaddexp(0, -offset - half)
         return xp.log(-xp.expm1(-2 * half)) - tails
@@ -98,7 +99,7 @@ def discrete_log_prob(
         log_probs = distribution.log_prob(group.read(d))
         total += log_probs.sum(-1)
         floor = config.RARE / (d.size * (distribution.size or 100))
-        typical &= log_probs.min(-1) > log_probs.__array_namespace__().log(2 * floor)
+        typical &= log_probs.min(-1) > np.log(2 * floor)
     return total, typical
 
 

@@ -50,10 +50,13 @@ class Options:
     num_starts: int | None = None
     guessed: Callable[[Starts], Guessed] | None = None
     proposal: Proposal | None = None
-    informed: Callable[[Proposal], Proposal] = lambda proposal: proposal
+    informed: Callable[[Proposal], Proposal] | None = None
     target_acceptance: float = TARGET_ACCEPTANCE
     spread: bool = False
     progress_bar: bool | None = None
+
+    def inform(self, proposal: Proposal) -> Proposal:
+        return self.informed(proposal) if self.informed else proposal
 
 
 class Launch(NamedTuple):
@@ -85,7 +88,7 @@ def launch(model: Model, options: Options) -> Launch:
         fits = options.proposal is None and all(_is_gaussian(density, proposal, k) for k in heavy)
         main = proposal.transports.row(heavy[0]), proposal.anchors[heavy[0]]
         coarse = density.dtype != np.float64 and is_coarse(density, *main)
-    return Launch(options.informed(proposal), points, fits, coarse)
+    return Launch(options.inform(proposal), points, fits, coarse)
 
 
 def checked_proposal(model: Model, proposal: Proposal) -> Proposal:

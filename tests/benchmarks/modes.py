@@ -46,10 +46,7 @@ SMC_RUNG = {
 
 def errors_by_length(name, seed):
     problem = (PROBLEMS | LARGE)[name](seed)
-    mcmc, _ = timed_run(
-        dd.DDHMC(problem.model, search_seed=seed), seed, 500, DRAWS[-1], method=dd.spread
-    )
-    samples = {site: np.asarray(draws) for site, draws in mcmc.get_samples(True).items()}
+    samples = dd.sample(problem.model, seed=seed, num_samples=DRAWS[-1]).get_samples(True)
     return [
         problem.error({site: np.concatenate(draws[:, :count]) for site, draws in samples.items()})
         for count in DRAWS
@@ -77,8 +74,9 @@ def errors(names):
 
 def time_ddhmc(name, draws):
     problem = PROBLEMS[name]()
-    mcmc, seconds = timed_run(dd.DDHMC(problem.model), 0, 500, draws, method=dd.spread)
-    return problem.error(mcmc.get_samples()), seconds
+    with clock() as seconds:
+        samples = dd.sample(problem.model, num_samples=draws).get_samples()
+    return problem.error(samples), seconds
 
 
 def time_smc(name, rung, seed=0):
