@@ -42,8 +42,9 @@ from ddhmc_jax.recognition.spike_model import SpikeModel, spike_model
 from ddhmc_jax.sampling.bridge import Evidence
 from ddhmc_jax.sampling.evidence import log_evidence
 from ddhmc_jax.sampling.logdensity import find_proposal
-from ddhmc_jax.sampling.result import Result, SamplingWarning
+from ddhmc_jax.sampling.result import Result
 from ddhmc_jax.sampling.summary import ModeSummary, mode_summary
+from ddhmc_jax.sampling.verdict import SamplingWarning
 
 __all__ = [
     "DDHMC",

@@ -161,6 +161,9 @@ def test_a_pathway_whose_distance_reads_a_global():
     power = [1.0]
     own = dd.Pathway("own", lambda c: c.positions.std(0), lambda a, b: power[0] * abs(a - b).sum())
     gallery, query = stored.gallery(pathways=[own]), gesture("nod", 9)
-    before = gallery.distances(query)
+    before = gallery.distances(query, "own")
     power[0] = 3.0
-    np.testing.assert_allclose(gallery.distances(query), 3 * before, rtol=1e-5)
+    np.testing.assert_array_equal(gallery.distances(gesture("nod", 9), "own"), before)
+    np.testing.assert_allclose(
+        stored.gallery(pathways=[own]).distances(query, "own"), 3 * before, rtol=1e-5
+    )

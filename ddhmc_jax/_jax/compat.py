@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.core import Tracer, eval_context, eval_jaxpr
 from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 from jax.extend.random import define_prng_impl
@@ -43,6 +44,10 @@ def is_traced(*trees: object) -> bool:
 
 def namespace(*arrays: object) -> Any:
     return jnp if is_traced(arrays) else np
+
+
+def special(*arrays: object) -> Any:
+    return jax.scipy.special if is_traced(arrays) else scipy.special
 
 
 def real_dtype() -> np.dtype:

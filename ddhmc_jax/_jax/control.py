@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from ddhmc_jax._jax.compat import namespace
+from ddhmc_jax._jax.compat import AnyArray, namespace
 
 Tree = TypeVar("Tree")
 
@@ -43,6 +43,15 @@ def put_row(table: Tree, index: Int[Array, ""], row: Tree) -> Tree:
         )
 
     return jax.tree.map(put, table, row)
+
+
+def assign(values: AnyArray, places: AnyArray, new: AnyArray) -> AnyArray:
+    """A copy with new entries at some places along the last axis."""
+    if namespace(values, places, new) is jnp:
+        return jnp.asarray(values).at[..., places].set(new)
+    values = np.array(values)
+    values[..., places] = new
+    return values
 
 
 def stack(rows: Sequence[Tree]) -> Tree:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import jax
@@ -89,6 +89,18 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
         if num_cores() > 1:
             pool.submit(_with_settings(work))
         yield
+
+
+def one_blas_thread() -> Any:
+    """For NumPy's small products. Its idle threads spin, and take the cores from compiled code."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _with_settings(function: Callable[..., Tree]) -> Callable[..., Tree]:

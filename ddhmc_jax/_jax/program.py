@@ -80,6 +80,12 @@ class Program:
             total.update(b"traced" if is_traced(value) else jaxprs.content(value).data)
         return total.digest()
 
+    @property
+    def examples(self) -> list[np.ndarray]:
+        """Zeros in the shape of each argument's leaves."""
+        inputs = self.code.jaxpr.invars[len(self.data) :]
+        return [np.zeros(variable.aval.shape, variable.aval.dtype) for variable in inputs]
+
     def cost(self, output: str | None = None) -> float:
         """The arithmetic of one call, less the work on the data alone."""
         if output not in self.code.costs:
@@ -102,8 +108,7 @@ class Program:
     def constant(self, output: str) -> PyTree:
         """An output that depends on no argument. If it is plain data, nothing is compiled."""
         jaxpr, shapes = self.code.part(output)
-        arguments = [np.zeros(v.aval.shape, v.aval.dtype) for v in jaxpr.invars[len(self.data) :]]
-        values = eval_jaxpr(jaxpr, [], *self.data, *arguments)
+        values = eval_jaxpr(jaxpr, [], *self.data, *self.examples)
         return jax.tree.unflatten(jax.tree.structure(shapes), list(map(np.asarray, values)))
 
     def mapped(

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ddhmc_jax._checks import as_positive
 from ddhmc_jax.adaptation.config import TARGET_ACCEPTANCE
 from ddhmc_jax.adaptation.windows import WarmupState, adapt, start_warmup
-from ddhmc_jax.mcmc.ddhmc import DDHMCState, as_point, build_kernel, check_pair, init
+from ddhmc_jax.mcmc.ddhmc import DDHMCState, check_pair, init, step
 from ddhmc_jax.mcmc.density import Layout, LogDensity
 from ddhmc_jax.mcmc.proposal import Proposal, cast_and_check
 from ddhmc_jax.mcmc.transition import DDHMCInfo
@@ -43,24 +43,23 @@ def ddhmc_adaptation(
 
     check_target_acceptance(target_acceptance_rate, "target_acceptance_rate")
     check_pair(logdensity_fn, proposal)
-    kernel = build_kernel()
 
     @jax.jit(static_argnames="num_steps")
     def run(
         rng_key: PRNGKeyArray, position: PyTree, num_steps: int = 500
     ) -> tuple[AdaptationResults, DDHMCInfo]:
-        def step(
+        def learn(
             carry: tuple[DDHMCState, WarmupState], index: Array
         ) -> tuple[tuple[DDHMCState, WarmupState], DDHMCInfo]:
             state, warmup = carry
             key = jax.random.fold_in(rng_key, index)
-            state, info = kernel(key, state, logdensity_fn, warmup.proposal)
-            warmup = adapt(warmup, as_point(state), info, index, num_steps, target_acceptance_rate)
+            state, info, point = step(key, state, logdensity_fn, warmup.proposal)
+            warmup = adapt(warmup, point, info, index, num_steps, target_acceptance_rate)
             return (state, warmup), info
 
         state = init(position, logdensity_fn)
         carry = state, start_warmup(cast_and_check(proposal, Layout(position)))
-        (state, warmup), info = jax.lax.scan(step, carry, jnp.arange(num_steps))
+        (state, warmup), info = jax.lax.scan(learn, carry, jnp.arange(num_steps))
         return AdaptationResults(state, {"proposal": warmup.proposal}), info
 
     return AdaptationAlgorithm(run)

@@ -41,5 +41,7 @@ GAUSSIAN_WARMUP = 400
 """Where the search's Gaussians already fit: kidiq."""
 FULL_WARMUP = 2000
 FEWEST_WARMUP_STEPS = 50
+STRAY_SHARE = 0.02
+"""Of the draws outside every mode, past which the search climbs from them."""
 PILOT_CHAINS = 2
 """Under NumPyro's ``MCMC``, these chains fit the transports before its own warm-up."""

@@ -10,6 +10,8 @@ from ddhmc_jax._jax.compat import eagerly
 from ddhmc_jax.infer.model import BoundModel, Values
 from ddhmc_jax.infer.prepare import Settings, Traced, options_for, search_model, trace_model
 from ddhmc_jax.sampling.launch import Launch
+from ddhmc_jax.sampling.model import Model
+from ddhmc_jax.search.batched import Rows
 
 
 def is_block(model: BoundModel) -> bool:
@@ -20,15 +22,20 @@ def with_siblings(model: BoundModel, siblings: Values) -> BoundModel:
     return BoundModel(model.model, model.args, model.kwargs | {GIBBS_SITES_KWARG: siblings})
 
 
-def search_block(block: BoundModel, whole: Traced, settings: Settings) -> Launch:
+def search_block(
+    block: BoundModel, whole: Traced, settings: Settings, known: Launch | None
+) -> tuple[Model, Launch]:
     """Search the whole model, then this block with the other sites at typical values.
 
     The values that Gibbs starts them at are draws from the prior, and may be tracers.
     """
     names = block.kwargs[GIBBS_SITES_KWARG].keys()
-    joint = search_model(whole, replace(options_for(whole, settings), proposal=None))
+    if known is not None:
+        part = trace_model(block, whole.bound)
+        return part.model.under(known.proposal.maps), known
+    model, joint = search_model(whole, replace(options_for(whole, settings), proposal=None))
     with eagerly():
-        z = whole.model.layout.merge(joint.points.x[0], joint.points.d[0])
+        z = jax.tree.map(lambda leaf: leaf[0], model.outer_positions(Rows(*joint.points[:2])))
         typical = jax.device_get(jax.jit(whole.bound.constrain)(z))
         _check_supports(
             whole.bound, {name: value for name, value in z.items() if name not in names}

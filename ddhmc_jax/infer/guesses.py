@@ -19,7 +19,7 @@ Guesses = Sequence[Mapping[str, Any]]
 
 def guessed_starts(model: BoundModel, guesses: Guesses, starts: Starts) -> Guessed:
     """Several starts a guess, with the other sites from the prior."""
-    layout = starts.density.layout
+    layout = starts.model.outer.layout
     template = layout.merge(*layout.zeros())
     shapes = jax.eval_shape(model.constrain, template)
     values = [_filled(guess, {name: shapes[name] for name in template}) for guess in guesses]
@@ -36,7 +36,7 @@ def guessed_starts(model: BoundModel, guesses: Guesses, starts: Starts) -> Guess
     def repeated(rows: list[Values]) -> Values:
         return jax.tree.map(lambda *leaves: np.repeat(leaves, STARTS_PER_GUESS, axis=0), *rows)
 
-    others = layout.merge(*starts.draw(STARTS_PER_GUESS * len(guesses)))
+    others = layout.merge(*starts.draw_outer(STARTS_PER_GUESS * len(guesses)))
     program = Program.trace(merge, template, values[0], given[0])
     merged, inside = program.mapped(None, (others, repeated(values), repeated(given)))
     for name in template:
@@ -47,7 +47,7 @@ def guessed_starts(model: BoundModel, guesses: Guesses, starts: Starts) -> Guess
                     f"Guess {index} puts site '{name}' at {guess[name]}, which is not strictly "
                     "inside its support. Give guesses in the model's own units."
                 )
-    return Guessed(as_rows(layout, merged), as_rows(layout, repeated(given)).x > 0)
+    return Guessed(starts.inward(as_rows(layout, merged)), as_rows(layout, repeated(given)).x > 0)
 
 
 def _filled(guess: Mapping[str, Any], shapes: dict[str, jax.ShapeDtypeStruct]) -> Values:

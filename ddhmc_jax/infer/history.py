@@ -38,7 +38,7 @@ class History:
             del entries[next(iter(entries))]
 
     def _bytes(self) -> int:
-        held = [(s.model and s.model.density, s.launch[:2]) for s in self._entries.values()]
+        held = [(s.model and s.model.outer.density, s.launch[:2]) for s in self._entries.values()]
         return sum(leaf.nbytes for leaf in jax.tree.leaves(held))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -30,13 +30,23 @@ from ddhmc_jax.infer.prepare import (
     trace_model,
 )
 from ddhmc_jax.infer.resume import restart_and_advance
-from ddhmc_jax.infer.state import ChainState, Start, advance, first_state, for_each_chain, layout_of
+from ddhmc_jax.infer.state import (
+    ChainState,
+    Start,
+    advance,
+    first_state,
+    for_each_chain,
+    inner_density,
+    layout_of,
+)
 from ddhmc_jax.mcmc.density import Layout, target_of
 from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.mcmc.reparameterisation import inward
 from ddhmc_jax.sampling.launch import Options
 from ddhmc_jax.sampling.model import Model
-from ddhmc_jax.sampling.pilot import piloted
-from ddhmc_jax.search.driver import check_effort
+from ddhmc_jax.sampling.verdict import search_doubts, warn
+from ddhmc_jax.sampling.warmup import piloted
+from ddhmc_jax.search.driver import Plan, check_effort
 
 Kwargs = Mapping[str, Any] | None
 
@@ -64,6 +74,7 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
         proposal: A mixture to use instead of searching, such as another kernel's ``proposal``.
             If it was made for other data, its components are moved to these data's modes.
         search_seed: Seeds the search, which all chains share.
+        search_effort: The factor on all the search's budgets. Ten is a much deeper search.
         num_starts: How many starts to optimise. By default their number grows with the signs of
             further modes, within a budget that falls with the model's cost.
         target_accept_prob: The local move's target, as for NUTS. Raise it against divergences.
@@ -91,6 +102,7 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
         proposal: Proposal | None = None,
         search_seed: int = 0,
         *,
+        search_effort: float = 1.0,
         num_starts: int | None = None,
         target_accept_prob: float = TARGET_ACCEPTANCE,
         spread: bool = False,
@@ -105,7 +117,7 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
         if not callable(model):
             raise TypeError(f"`model` must be a NumPyro model function, not a {type(model)}.")
         guesses = [] if guesses is None else guesses
-        check_effort(num_starts, guesses)
+        check_effort(num_starts, guesses, search_effort)
         if not all(isinstance(guess, Mapping) for guess in guesses):
             raise TypeError("`guesses` must be a list of dicts, such as [{'x': 1.0}, {'x': -1.0}].")
         if guesses and proposal is not None:
@@ -115,14 +127,14 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
         as_count("search_seed", search_seed, 0)
         check_target_acceptance(target_accept_prob, "target_accept_prob")
         self.model = model
-        options = Options(
+        plan = Plan(
             seed=search_seed,
+            effort=search_effort,
             num_starts=num_starts,
-            proposal=proposal,
-            target_acceptance=target_accept_prob,
             spread=as_flag("spread", spread),
             progress_bar=as_flag("progress_bar", progress_bar, True),
         )
+        options = Options(plan, proposal, target_acceptance=target_accept_prob)
         self.settings, self.history = Settings(options, guesses), History()
         self._guard, self._proposal = StepGuard(), proposal
         self._current: _Current | None = None
@@ -157,9 +169,8 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
     ) -> ChainState:
         bound = BoundModel(self.model, model_args, model_kwargs)
         _, model, start = self._current = self.prepare(bound, num_warmup)
-        self._guard.begin(start.fingerprint, partial(_without_arguments, bound, model.layout))
-        layout = trace_model(bound).model.layout if is_block(bound) else model.layout
-        state = first_state(rng_key, layout, start, num_warmup)
+        self._guard.begin(start.fingerprint, partial(_without_arguments, bound, model.outer.layout))
+        state = first_state(rng_key, model, start, num_warmup)
         if init_params is None:
             return state
 
@@ -181,18 +192,18 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
     def sample(self, state: ChainState, model_args: tuple, model_kwargs: Kwargs) -> ChainState:
         bound, current = BoundModel(self.model, model_args, model_kwargs), self._current
         restarts = self._guard.restarts and not is_block(bound)
-        layout = current.model.layout if current and restarts else layout_of(state)
+        layout = current.model.outer.layout if current and restarts else layout_of(state)
         density = self._density(bound, layout)
         if is_traced(bound.args, bound.kwargs) and not is_block(bound):
             self._guard.shared = density.fingerprint
         step = partial(
             advance,
-            target=target_of(density),
+            density=density,
             target_acceptance=self.settings.options.target_acceptance,
             with_nuts=restarts or state.step_type.with_nuts,
         )
         if current and restarts:
-            return restart_and_advance(state, layout, current.start, step)
+            return restart_and_advance(state, current.model, current.start, step)
         return step(state)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: Kwargs) -> Callable[..., Values]:
@@ -200,7 +211,7 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
 
         def constrain(z: Values) -> Values:
             layout = Layout(z)
-            if self._current and self._current.model.layout.leaves != layout.leaves:
+            if self._current and self._current.model.outer.layout.leaves != layout.leaves:
                 # The step explains to a resumed chain that its sites have changed shape.
                 layout = trace_model(bound).model.layout
                 z = layout.merge(*layout.zeros())
@@ -212,7 +223,8 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
     def refresh(self, state: Any, model_args: tuple, model_kwargs: Kwargs) -> Any:
         layout = layout_of(state)
         density = self._density(BoundModel(self.model, model_args, model_kwargs), layout)
-        return state.at(layout, _point(density, *layout.split(state.z)))
+        maps, inner = state.adapt_state.warmup.proposal.maps, inner_density(state, density)
+        return state.at(layout, inner, _point(density, inner, maps, *layout.split(state.z)))
 
     def wrap_model(self, wrapper: Callable[[ModelFunction], ModelFunction]) -> Self:
         kernel = copy.copy(self)
@@ -240,25 +252,28 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
         traced = trace_model(with_siblings(bound, {}) if is_block(bound) else bound)
         options = options_for(traced, self.settings)
         if is_traced(traced.model.density) and not is_block(bound):
-            return _Current(
-                bound, traced.model, Start(*launch_on_traced_data(traced.model, options))
-            )
+            start = Start(*launch_on_traced_data(traced.model, options))
+            return _Current(bound, traced.model.under(start.launch.proposal.maps), start)
         with eagerly():
             fingerprint = traced.fingerprint()
             served = self.history.get(fingerprint) or Served(None, saved)
             model, found = served.model or traced.with_inverse(), saved or served.launch
             if is_block(bound):
-                found = found or search_block(bound, traced, self.settings)
-                start = Start(found, fingerprint)
+                inner, found = search_block(bound, traced, self.settings, found)
+                start = Start(found._replace(search=None), fingerprint)
             elif served.start is None or served.num_warmup != num_warmup or saved:
-                found = found or search_model(traced, options)
-                tuned, with_nuts = piloted(model, found, options, num_warmup)
+                is_new, found = found is None, found or search_model(traced, options)[1]
+                inner = model.under(found.proposal.maps)
+                tuned, with_nuts = piloted(inner, found, options, num_warmup)
                 start = Start(tuned, fingerprint, with_nuts, refits=False)
+                for doubt in search_doubts(tuned.proposal) if is_new else ():
+                    warn(doubt)
             else:
-                start = served.start
-        self.history.put(fingerprint, Served(model, found, start, num_warmup))
+                inner, start = model.under(found.proposal.maps), served.start
+        kept = model if is_block(bound) else inner
+        self.history.put(fingerprint, Served(kept, found._replace(search=None), start, num_warmup))
         self._proposal = found.proposal
-        return _Current(bound, model, start)
+        return _Current(bound, inner, start)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_current": None}
@@ -267,7 +282,7 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
         """What ``init`` traced, if it had these very arguments."""
         current = self._current
         if current and current.bound.shares_data(bound) and not is_block(bound):
-            return current.model.density
+            return current.model.outer.density
         return bound.density(layout)
 
 
@@ -286,8 +301,12 @@ def _without_arguments(bound: BoundModel, layout: Layout) -> bytes | None:
 
 
 _values = jax.jit(lambda density, x, d: density.bind("values")(x, d))
-_point = jax.jit(lambda density, x, d: target_of(density).point(x, d))
 _called = jax.jit(lambda program, z: program.bind()(z))
+
+
+@jax.jit
+def _point(density: Program, inner: Program, maps: tuple, x: Any, d: Any) -> Any:
+    return target_of(inner).point(*inward(maps, density.bind("terms"), x, d))
 
 
 def _overridden(position: Values, params: Values) -> Values:

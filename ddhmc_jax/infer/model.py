@@ -66,8 +66,11 @@ class BoundModel:
         """
         trace, _ = self.trace(partial(_value_at, z), rng_key)
         samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
+        terms = {name: _log_terms(site) for name, site in samples.items()}
+        priors = [terms[name] for site in z for name in (site, f"_{site}_log_det") if name in terms]
         return {
-            "terms": {name: _log_terms(site) for name, site in samples.items()},
+            "terms": terms,
+            "log_prior": sum(term.sum() for term in priors),
             "values": {
                 n: s["value"] for n, s in trace.items() if n in z or s["type"] == "deterministic"
             },

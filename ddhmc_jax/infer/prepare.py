@@ -19,6 +19,7 @@ from ddhmc_jax.infer.guesses import Guesses, guessed_starts
 from ddhmc_jax.infer.informed import SiteWeights
 from ddhmc_jax.infer.model import BoundModel, Latents
 from ddhmc_jax.mcmc.density import Layout, target_of
+from ddhmc_jax.mcmc.reparameterisation import reparameterised
 from ddhmc_jax.sampling.launch import Launch, Options, TracedDataError, checked_proposal, launch
 from ddhmc_jax.sampling.model import Model, trace_prior
 from ddhmc_jax.search.driver import NoFiniteDensityError
@@ -77,12 +78,11 @@ def options_for(traced: Traced, settings: Settings) -> Options:
         weights.check(traced.latents)
         options = replace(options, informed=partial(weights.applied, traced.latents))
         guesses += weights.guesses()
-    return replace(
-        options, guessed=partial(guessed_starts, traced.bound, guesses) if guesses else None
-    )
+    guessed = partial(guessed_starts, traced.bound, guesses) if guesses else None
+    return replace(options, plan=options.plan._replace(guessed=guessed))
 
 
-def search_model(traced: Traced, options: Options) -> Launch:
+def search_model(traced: Traced, options: Options) -> tuple[Model, Launch]:
     """Errors name the site at fault."""
     bound, latents, model = traced
     if is_traced(model.density):
@@ -108,7 +108,8 @@ def launch_on_traced_data(model: Model, options: Options) -> tuple[Launch, UInt3
     """
     if options.proposal is None:
         raise TracedDataError
-    target, proposal = target_of(model.density), checked_proposal(model, options.proposal)
+    proposal = checked_proposal(model, options.proposal)
+    target = target_of(reparameterised(model.density, proposal.maps))
     proposal = relocated(target, proposal) if model.layout.dim else proposal
     heaviest = jnp.argmax(proposal.log_weights)
     point = target.point(*take_row((proposal.transports.center, proposal.anchors), heaviest))

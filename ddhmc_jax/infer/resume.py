@@ -8,26 +8,29 @@ import numpy as np
 
 from ddhmc_jax._jax.control import cast, run_if
 from ddhmc_jax.infer.state import ChainState, Start, first_state, layout_of
-from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.proposal import Proposal, resized
+from ddhmc_jax.sampling.model import Model
 
 _START_AFRESH = "Set `mcmc.post_warmup_state = None`, or call `warmup` on the new data."
 
 
 def restart_and_advance(
-    state: ChainState, layout: Layout, start: Start, step: Callable[[ChainState], ChainState]
+    state: ChainState, model: Model, start: Start, step: Callable[[ChainState], ChainState]
 ) -> ChainState:
     """Take one step, after a whole warm-up if the chain comes from other data."""
     _, num_warmup, warmup = state.adapt_state
     batch, num_warmup = np.ndim(state.i), num_warmup.max()
     like = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[batch:], a.dtype), warmup.proposal)
-    launch = start.launch._replace(proposal=_fitted_to(start.launch.proposal, like))
+    proposal = _fitted_to(start.launch.proposal, like)
+    launch = start.launch._replace(proposal=proposal)
     start = start._replace(
         launch=launch, with_nuts=state.step_type.with_nuts, refits=warmup.moments is not None
     )
-    fresh = first_state(state.rng_key, layout, start, num_warmup)
-    if layout.leaves != layout_of(state).leaves or _shapes(fresh) != _shapes(state):
+    fresh = first_state(state.rng_key, model, start, num_warmup)
+    if model.outer.layout.leaves != layout_of(state).leaves:
         raise ValueError(f"The new data change the shapes of the model's sites. {_START_AFRESH}")
+    if _shapes(fresh) != _shapes(state):
+        raise ValueError(f"The new data change the posterior's structure. {_START_AFRESH}")
     is_changed = jnp.any(start.fingerprint != state.fingerprint)
     state = run_if(is_changed, lambda _: fresh, state)
     return jax.lax.fori_loop(0, is_changed * num_warmup + 1, lambda _, state: step(state), state)

@@ -76,10 +76,10 @@ def sample(
         return driver.run(partial(logdensity.prepare, model, *args, seed, **kwargs), [seed], goal)
     kernel = model if isinstance(model, DDHMC) else DDHMC(model)
 
-    def prepare() -> tuple[Model, Options, Callable[[], Launch]]:
+    def prepare() -> tuple[Model, Options, Callable[[], tuple[Model, Launch]]]:
         traced = trace_model(BoundModel(kernel.model, args, kwargs))
         options = options_for(traced, kernel.settings)
-        options = replace(options, seed=np.array([options.seed, seed]))
+        options = replace(options, plan=options.plan._replace(seed=[options.plan.seed, seed]))
         return traced.model, options, partial(search_model, traced, options)
 
     return driver.run(prepare, [seed], goal)
@@ -125,7 +125,9 @@ def _finished(mcmc: MCMC) -> Result:
     statistics = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
     samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
     with jax.enable_x64(model.layout.dtype == np.float64):
-        return Result.of(model, state.adapt_state.warmup.proposal, samples, statistics)
+        listed = served.start.launch.proposal.listed if served and served.start else ()
+        proposal = state.adapt_state.warmup.proposal._replace(listed=listed)
+        return Result.of(model.under(proposal.maps), proposal, samples, statistics)
 
 
 def _traced_again(mcmc: MCMC, kernel: DDHMC, state: ChainState) -> Model:

@@ -10,13 +10,16 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from ddhmc_jax._jax.compat import AnyArray, namespace
 from ddhmc_jax._jax.control import run_if
+from ddhmc_jax._jax.program import Program
 from ddhmc_jax.adaptation.windows import WarmupState, adapt, start_warmup
 from ddhmc_jax.infer.compat import StepType, note_resumption
 from ddhmc_jax.infer.model import Values
-from ddhmc_jax.mcmc.density import Layout, Point, Target
+from ddhmc_jax.mcmc.density import Layout, Point, target_of
 from ddhmc_jax.mcmc.noise import draw_noise
+from ddhmc_jax.mcmc.reparameterisation import reparameterised
 from ddhmc_jax.mcmc.transition import DDHMCInfo, transition
 from ddhmc_jax.sampling.launch import Launch
+from ddhmc_jax.sampling.model import Model
 
 
 class Start(NamedTuple):
@@ -42,7 +45,7 @@ class AdaptState(NamedTuple):
 class _Fields(NamedTuple):
     i: Int[Array, ""]
     z: Values
-    z_grad: Values
+    point: Point
     potential_energy: Float[Array, ""]
     energy: Float[Array, ""]
     num_steps: Int[Array, ""]
@@ -67,28 +70,33 @@ class ChainState(_Fields):
         note_resumption(fields, self.fingerprint)
         return super()._replace(**fields)
 
-    def point(self, layout: Layout) -> Point:
-        return Point(*layout.split(self.z), -self.potential_energy, -layout.split(self.z_grad)[0])
-
-    def at(self, layout: Layout, point: Point) -> Self:
+    def at(self, layout: Layout, density: Program, point: Point) -> Self:
+        """``point`` is in the variables of ``density``, and ``z`` in the model's own."""
+        x, d, log_det = point.x, point.d, 0
+        if "outer" in density.code.shapes:
+            x, d, log_det = _outer(density, x, d)
         return self._replace(
-            z=layout.merge(point.x, point.d),
-            z_grad=layout.merge(-point.gradient, 0 * point.d),
-            potential_energy=-point.logdensity,
+            z=layout.merge(x, d), point=point, potential_energy=log_det - point.logdensity
         )
 
 
+@jax.jit
+def _outer(density: Program, x: Array, d: Array) -> tuple[Array, Array, Array]:
+    return (jax.vmap if x.ndim > 1 else lambda f: f)(density.bind("outer"))(x, d)
+
+
 def first_state(
-    rng_key: PRNGKeyArray, layout: Layout, start: Start, num_warmup: AnyArray | int
+    rng_key: PRNGKeyArray, model: Model, start: Start, num_warmup: AnyArray | int
 ) -> ChainState:
     """For one key or a batch. Where nothing is traced, NumPy does it and nothing is compiled."""
+    layout, density = model.outer.layout, model.density
     xp, (proposal, points, *_) = namespace(rng_key, start), start.launch
     choice = xp.asarray(jax.random.key_data(rng_key))[..., -1] % len(points.x)
     point = jax.tree.map(lambda column: xp.asarray(column)[choice], points)
     real, count, no = (np.zeros((), kind) for kind in (layout.dtype, np.int32, bool))
-    warmup = start_warmup(proposal, start.refits)
+    warmup = start_warmup(proposal._replace(listed=()), start.refits)
     state = ChainState(
-        **dict.fromkeys(("z", "z_grad", "potential_energy", "rng_key")),
+        **dict.fromkeys(("z", "point", "potential_energy", "rng_key")),
         **dict.fromkeys(("energy", "accept_prob", "mean_accept_prob"), real),
         **dict.fromkeys(("i", "num_steps", "candidate"), count),
         **dict.fromkeys(("diverging", "jump_accepted", "screened"), no),
@@ -100,7 +108,7 @@ def first_state(
     def for_each_key(leaf: AnyArray) -> AnyArray:
         return namespace(leaf).broadcast_to(leaf, (*choice.shape, *np.shape(leaf)))
 
-    state = jax.tree.map(for_each_key, state).at(layout, point)
+    state = jax.tree.map(for_each_key, state).at(layout, density, point)
     return state._replace(rng_key=rng_key, i=state.i)
 
 
@@ -114,19 +122,29 @@ def for_each_chain(state: ChainState, function: Callable[..., Any]) -> Callable[
     return jax.vmap(function) if jnp.ndim(state.i) else function
 
 
+def inner_density(state: ChainState, density: Program) -> Program:
+    """Under the state's changes of variables, which all chains share."""
+    maps = state.adapt_state.warmup.proposal.maps
+    return reparameterised(density, jax.tree.map(lambda a: a[(0,) * np.ndim(state.i)], maps))
+
+
 def advance(
-    state: ChainState, target: Target, target_acceptance: float, with_nuts: bool
+    state: ChainState, density: Program, target_acceptance: float, with_nuts: bool
 ) -> ChainState:
     """Move the chains, and adapt while they warm up, which they all do in step."""
-    layout = layout_of(state)
+    layout, density = layout_of(state), inner_density(state, density)
+    target = target_of(density)
 
     def move(state: ChainState) -> tuple[ChainState, Point, DDHMCInfo]:
-        (next_key, key), point = jax.random.split(state.rng_key), state.point(layout)
-        _, num_warmup, warmup = state.adapt_state
-        point, info = transition(draw_noise(key, point), point, target, warmup.proposal, with_nuts)
+        (next_key, key), (_, num_warmup, warmup) = (
+            jax.random.split(state.rng_key),
+            state.adapt_state,
+        )
+        noise = draw_noise(key, warmup.proposal)
+        point, info, canonical = transition(noise, state.point, target, warmup.proposal, with_nuts)
         draws = jnp.where(state.i < num_warmup, state.i, state.i - num_warmup) + 1
         mean = state.mean_accept_prob
-        moved = state.at(layout, point)._replace(
+        moved = state.at(layout, density, point)._replace(
             i=state.i + 1,
             energy=info.energy,
             num_steps=info.num_integration_steps,
@@ -139,7 +157,7 @@ def advance(
             adapt_state=AdaptState(info.step_size, num_warmup, warmup),
             rng_key=next_key,
         )
-        return moved, point, info
+        return moved, canonical, info
 
     state, point, info = for_each_chain(state, move)(state)
     _, num_warmup, warmup = state.adapt_state

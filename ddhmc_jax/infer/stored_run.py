@@ -18,8 +18,6 @@ from ddhmc_jax.infer.model import BoundModel, Values
 from ddhmc_jax.infer.prepare import trace_model
 from ddhmc_jax.infer.run import kernel_of
 from ddhmc_jax.infer.state import first_state
-from ddhmc_jax.mcmc.density import Point
-from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.sampling.chains import Chains
 from ddhmc_jax.sampling.launch import Launch
 from ddhmc_jax.sampling.model import Model
@@ -46,10 +44,9 @@ class StoredRun:
             )
         self._bound = BoundModel(self.kernel.model, args, kwargs)
         traced, options = trace_model(self._bound), self.kernel.settings.options
-        self.model = self.reported = traced.model
+        self.model, self.reported = traced.model, _reporting(traced.model, mcmc.postprocess_fn)
         self.code = traced.fingerprint().tobytes().hex()
         if mcmc.postprocess_fn is not None:
-            self.reported = _reporting(self.model, mcmc.postprocess_fn)
             self.code += self.reported.density.fingerprint.hex()
         key_data = np.asarray(jax.random.key_data(rng_key))
         self.seed, self.target_acceptance = key_data.tolist(), options.target_acceptance
@@ -61,32 +58,29 @@ class StoredRun:
             "thinning": mcmc.thinning,
             "kernel": type(self.kernel).__name__,
             "target_accept_prob": float(options.target_acceptance),
-            "search_seed": int(options.seed),
-            "num_starts": options.num_starts and int(options.num_starts),
+            "search_seed": int(options.plan.seed),
+            "num_starts": options.plan.num_starts and int(options.plan.num_starts),
+            "search_effort": float(options.plan.effort),
             "precision": real_dtype().name,
         }
 
-    def launch(self, saved: tuple[Proposal, Values] | None = None) -> Launch:
-        """Search, or else take over the proposal and the starting positions of an earlier job."""
-        found = None if saved is None else Launch(saved[0], self.points(saved[1]))
-        self._start = self.kernel.prepare(self._bound, 0, found).start
+    def launch(self, saved: Launch | None = None) -> Launch:
+        """Search, or else take over an earlier job's launch. The models follow its variables."""
+        _, self.model, self._start = self.kernel.prepare(self._bound, 0, saved)
+        self.reported = _reporting(self.model, self.mcmc.postprocess_fn)
         return self._start.launch
-
-    def points(self, positions: Values) -> Point:
-        x, d = self.model.layout.split(positions, np)
-        return Point(x, d, *self.model.in_batches(self.model.density, "gradient", (x, d)))
 
     def description(self, positions: Values) -> dict[str, Any]:
         """The model as numbers, which mean the same in any version of JAX."""
         shapes = jax.tree.map(lambda leaf: leaf.shape[1:], positions)
-        if shapes != jax.tree.map(np.shape, self.model.position):
+        if shapes != jax.tree.map(np.shape, self.model.outer.position):
             return {}
 
         def sums(z: Values) -> Values:
             return jax.tree.map(jnp.sum, self._bound.evaluate(z)["terms"])
 
         densities = self.model.in_batches(
-            Program.trace(sums, self.model.position), None, (positions,)
+            Program.trace(sums, self.model.outer.position), None, (positions,)
         )
         return {
             "densities": densities,
@@ -99,14 +93,19 @@ class StoredRun:
         step = mcmc.num_warmup + drawn_steps
         start = self._start._replace(launch=Launch(warmup.proposal, points), with_nuts=with_nuts)
         keys = jax.random.split(jax.random.fold_in(self._key, step), mcmc.num_chains)
-        state = first_state(keys, self.model.layout, start, mcmc.num_warmup)
-        state = state.at(self.model.layout, points)._replace(i=state.i + step)
+        state = first_state(keys, self.model, start, mcmc.num_warmup)
+        state = state.at(self.model.outer.layout, self.model.density, points)._replace(
+            i=state.i + step
+        )
         state = state if mcmc.num_chains > 1 else jax.tree.map(lambda leaf: leaf[0], state)
         compat.finish(mcmc, self._bound.args, self._bound.kwargs, fields, state)
 
 
 def _reporting(model: Model, postprocess_fn: Any) -> Model:
     def values(x: Any, d: Any) -> dict[str, Any]:
-        return {"values": postprocess_fn(model.layout.merge(x, d))}
+        x, d = model.density.bind("outer")(x, d)[:2] if model.maps else (x, d)
+        return {"values": postprocess_fn(model.outer.layout.merge(x, d))}
 
+    if postprocess_fn is None:
+        return model
     return replace(model, density=Program.trace(values, *model.layout.zeros()))

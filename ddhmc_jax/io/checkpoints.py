@@ -14,6 +14,7 @@ from ddhmc_jax._jax.devices import from_each_host
 from ddhmc_jax.io.archive import read_archive, write_archive
 from ddhmc_jax.io.schema import to_record
 from ddhmc_jax.io.sources import ReadError
+from ddhmc_jax.mcmc.density import Layout, Point
 from ddhmc_jax.sampling.driver import joined
 
 MAX_LOADED_BYTES = 2**34
@@ -43,7 +44,12 @@ def read_start(folder: Path) -> dict[str, Any]:
     start = read_archive(folder / START)[1]
     if launch := start.pop("launch", None):
         # Version 1. Its digest of the code was of another kind, so it is not compared.
-        start |= {"proposal": launch.proposal, "positions": launch.points.position, "versions": ()}
+        positions, logdensity = launch.points.position, launch.points.logdensity
+        layout = Layout(jax.tree.map(lambda leaf: leaf[0], positions))
+        gradient = layout.split(launch.points.logdensity_grad, np)[0]
+        points = Point(*layout.split(positions, np), logdensity, gradient)
+        start |= {"proposal": launch.proposal, "points": points, "positions": positions}
+        start["versions"] = ()
     return start
 
 

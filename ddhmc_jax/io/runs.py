@@ -19,6 +19,8 @@ from ddhmc_jax.io.sources import PathLike, ReadError, as_path, existing
 from ddhmc_jax.sampling.arviz_data import as_arviz
 from ddhmc_jax.sampling.chains import Chains, first_state
 from ddhmc_jax.sampling.driver import Pace, draw_bytes, joined, kept
+from ddhmc_jax.sampling.launch import Launch
+from ddhmc_jax.search.batched import Rows
 
 _PART_BYTES = 2**26
 
@@ -112,13 +114,14 @@ def _begin(run: StoredRun, folder: Path) -> tuple[Chains, int, int]:
             raise ReadError(f"{folder}: Its {START} is missing. Restore it, or use a new `path`.")
         folder.mkdir(parents=True, exist_ok=True)
         proposal, points, *_ = run.launch()
-        positions = run.model.layout.merge(points.x, points.d)
+        positions = run.model.outer_positions(Rows(points.x, points.d))
         start = {"settings": _settings(run), "versions": run.versions, "code": run.code}
-        start |= {"proposal": proposal, "positions": positions, "model": run.description(positions)}
+        start |= {"proposal": proposal, "points": points, "positions": positions}
+        start |= {"model": run.description(positions)}
         checkpoints.write(folder / START, start)
     else:
         _check_same(run, start := checkpoints.read_start(folder), folder)
-    launch = run.launch((start["proposal"], start["positions"]))
+    launch = run.launch(Launch(start["proposal"], start["points"]))
     last = checkpoints.read_part(folder, parts) if parts else {"chains": None, "drawn": 0}
     state = last["chains"] or first_state(launch, run.mcmc.num_chains, run.seed)
     return Chains(run.model, state, run.seed, run.target_acceptance), parts, last["drawn"]

@@ -17,12 +17,14 @@ from ddhmc_jax.lds.system import LDS
 from ddhmc_jax.mcmc.density import Point
 from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Group, Surrogate
 from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
+from ddhmc_jax.mcmc.reparameterisation import Bins, Circles
+from ddhmc_jax.mcmc.symmetries import Axes, Blocks, Permutation
 from ddhmc_jax.mcmc.transports import Affine
 from ddhmc_jax.recognition.body import BodyFit, SharedSystems
 from ddhmc_jax.recognition.calibration import Calibration
 from ddhmc_jax.sampling.bridge import Evidence
 from ddhmc_jax.sampling.chains import ChainsState
-from ddhmc_jax.sampling.result import Result
+from ddhmc_jax.sampling.result import Relabelling, Result
 
 
 class Record(NamedTuple):
@@ -40,7 +42,9 @@ def _record(kind: Callable[..., Any], fields: str) -> Record:
 
 RECORDS = {
     "Proposal": _record(
-        Proposal, "log_weights charts=transports tuning anchors laws=distributions groups search"
+        Proposal,
+        "log_weights charts=transports tuning anchors laws=distributions groups search maps "
+        "folded listed",
     ),
     "Chart": _record(Affine, "center root=scale inverse_root=inverse_scale log_det"),
     "Tuning": _record(Tuning, "step_size fade_time=switch_time uses_nuts borrows"),
@@ -48,13 +52,26 @@ RECORDS = {
     "CountLaw": _record(DiscreteLogistic, "center scale"),
     "Group": _record(Group, "members low reach colours owners screen=surrogate"),
     "Screen": _record(Surrogate, "applies log_scores"),
-    "SearchRecord": _record(SearchRecord, "hits by_luck=from_random_start num_starts unseen_mass"),
+    "SearchRecord": _record(
+        SearchRecord,
+        "hits by_luck=from_random_start num_starts unseen_mass is_cut_short tempered_evidence",
+    ),
+    "Circles": _record(Circles, "coordinates cuts is_periodic"),
+    "Bins": _record(Bins, "coordinates loc scale count"),
+    "Axes": _record(Axes, "slots strides"),
+    "Permutation": _record(
+        Permutation, "reals integers simplexes labels lowest features centers widths unsigned turns"
+    ),
+    "Blocks": _record(Blocks, "owners signs shifts log_weights center widths is_exact group"),
+    "Relabelling": _record(Relabelling, "solutions samples options"),
     "Point": _record(Point, "x d logdensity gradient"),
     "Moments": _record(Moments, "count point_mean gradient_mean point_cov gradient_cov cross"),
     "WarmupState": _record(WarmupState, "proposal visits counts moments"),
     "ChainsState": _record(ChainsState, "points warmup step with_nuts"),
     "Evidence": _record(Evidence, "value standard_error"),
-    "Result": _record(Result, "samples statistics proposal centers plates observed evidence"),
+    "Result": _record(
+        Result, "samples statistics proposal centers plates observed evidence relabelling"
+    ),
     # Only version 1 holds these, at the start of a run.
     "Launch": _record(SimpleNamespace, "fingerprint proposal points"),
     "DDHMCState": _record(SimpleNamespace, "position logdensity logdensity_grad"),

@@ -34,6 +34,8 @@ def save(value: Storable, path: PathLike) -> None:
     kind = next((name for name, kind in _KINDS.items() if isinstance(value, kind)), None)
     if kind is None:
         raise TypeError(f"`value` must be one of {list(_KINDS)}, not a {type(value).__name__}.")
+    if isinstance(value, Result):
+        value.relabelled()
     write_archive(as_path(path), kind, value.contents() if isinstance(value, Gallery) else value)
 
 

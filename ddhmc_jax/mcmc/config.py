@@ -34,6 +34,10 @@ PLAIN_JUMP_SHARE = 0.15
 MAX_SWITCH_STEPS = 128
 LARGEST_SWITCH_STEP = 0.6
 
+# Symmetries
+FRAME_FREEDOM = 12.0
+"""Of the Student densities by which a point's frame is drawn."""
+
 # Data-driven weights
 UNIFORM_SHARE = 0.1
 """The draws that ignore the weights, so that a poor pathway hides nothing."""

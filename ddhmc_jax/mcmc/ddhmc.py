@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from ddhmc_jax._checks import check_function, check_type
-from ddhmc_jax.mcmc.density import Layout, LogDensity, Point
+from ddhmc_jax.mcmc.density import Layout, LogDensity, Point, target_of, trace_density
 from ddhmc_jax.mcmc.noise import draw_noise
 from ddhmc_jax.mcmc.proposal import Proposal, cast_and_check
+from ddhmc_jax.mcmc.reparameterisation import inward, reparameterised
 from ddhmc_jax.mcmc.transition import DDHMCInfo, transition
 
 # Importing BlackJAX starts JAX's backend, after which `numpyro.set_host_device_count` silently
@@ -48,13 +49,30 @@ def build_kernel() -> Kernel:
     def kernel(
         rng_key: PRNGKeyArray, state: DDHMCState, logdensity_fn: LogDensity, proposal: Proposal
     ) -> tuple[DDHMCState, DDHMCInfo]:
-        layout = Layout(state.position)
-        target, point = layout.flatten(logdensity_fn).traced_once(), as_point(state)
-        proposal = cast_and_check(proposal, layout)
-        point, info = transition(draw_noise(rng_key, point), point, target, proposal)
-        return as_state(layout, point), info
+        return step(rng_key, state, logdensity_fn, proposal)[:2]
 
     return kernel
+
+
+def step(
+    rng_key: PRNGKeyArray, state: DDHMCState, logdensity_fn: LogDensity, proposal: Proposal
+) -> tuple[DDHMCState, DDHMCInfo, Point]:
+    """One transition, with the canonical point too."""
+    layout = Layout(state.position)
+    target, point = layout.flatten(logdensity_fn).traced_once(), as_point(state)
+    proposal = cast_and_check(proposal, layout)
+    noise = draw_noise(rng_key, proposal)
+    if not proposal.maps:
+        point, info, canonical = transition(noise, point, target, proposal)
+        return as_state(layout, point), info, canonical
+    # The state holds only the outer point, so each end of the step costs one more gradient.
+    density = trace_density(layout, lambda position: {"terms": logdensity_fn(position)})
+    inner = reparameterised(density, proposal.maps)
+    start = target_of(inner).point(*inward(proposal.maps, target.term_arrays, point.x, point.d))
+    end, info, canonical = transition(noise, start, target_of(inner), proposal)
+    point = target.point(*inner.bind("outer")(end.x, end.d)[:2])
+    info = info._replace(num_integration_steps=info.num_integration_steps + 2)
+    return as_state(layout, point), info, canonical
 
 
 class _Algorithm:

@@ -66,6 +66,18 @@ class Layout:
             used[real] += like.size
         return self._structure.unflatten(leaves)
 
+    def places(self, leaf: int) -> Int[np.ndarray, "..."]:
+        """Where each entry of a leaf lies in its vector."""
+        before = self._of_kind(
+            self.leaves[:leaf] + [None] * (len(self.leaves) - leaf), self.is_real[leaf]
+        )
+        start, like = sum(other.size for other in before if other is not None), self.leaves[leaf]
+        return np.arange(start, start + like.size).reshape(like.shape)
+
+    def leaf_of_coordinate(self) -> Int[np.ndarray, " dim"]:
+        sizes = [leaf.size * real for leaf, real in zip(self.leaves, self.is_real, strict=True)]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
     def discrete_ranges(self, ranges: PyTree) -> list[tuple[tuple[int, ...], Any]]:
         """The shape of each integer leaf, with what ``ranges`` holds in its place."""
         entries = (
@@ -128,7 +140,7 @@ def trace_density(layout: Layout, evaluate: Callable[[PyTree], dict[str, PyTree]
     """Trace a function of a position that gives the log density's ``"terms"``, among others.
 
     The program takes ``(x, d)``. It has those outputs, the terms' sum as ``"logdensity"``, and
-    that with its gradient as ``"gradient"``.
+    that with its gradient as ``"gradient"``. A ``"log_prior"`` is paired with the sum as ``"split"``.
     """
 
     def logdensity(x: Array, d: Array) -> tuple[Array, dict[str, Any]]:
@@ -138,6 +150,8 @@ def trace_density(layout: Layout, evaluate: Callable[[PyTree], dict[str, PyTree]
 
     def outputs(x: Array, d: Array) -> dict[str, Any]:
         (value, others), gradient = jax.value_and_grad(logdensity, has_aux=True)(x, d)
+        if "log_prior" in others:
+            others["split"] = jnp.asarray(others.pop("log_prior"), layout.dtype), value
         return others | {"logdensity": value, "gradient": (value, gradient)}
 
     return Program.trace(outputs, *layout.zeros())

@@ -99,6 +99,7 @@ def surrogate_log_ratio(
 
 def surrogate_excess(proposal: Proposal, d: Int[Array, " discrete"]) -> Float[Array, ""]:
     """``log s - log q``, where q is how often the whole mixture proposes the screened value."""
+    proposal = jax.tree.map(jnp.asarray, proposal)
     total = jnp.zeros((), proposal.log_weights.dtype)
     for group, distribution in zip(proposal.groups, proposal.distributions, strict=True):
         if group.surrogate is not None:

@@ -10,9 +10,10 @@ from jax.scipy.special import erfinv
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ddhmc_jax._jax.control import open_uniforms
-from ddhmc_jax.mcmc.density import Point
+from ddhmc_jax.mcmc.folding import num_uniforms
 from ddhmc_jax.mcmc.gibbs import UNIFORMS_PER_ENTRY
 from ddhmc_jax.mcmc.nuts import NUM_UNIFORMS
+from ddhmc_jax.mcmc.proposal import Proposal
 
 
 class Noise(NamedTuple):
@@ -25,36 +26,38 @@ class Noise(NamedTuple):
     for_nuts: Float[Array, " nuts"]
     for_jump: Float[Array, " discrete"]
     for_sweep: Float[Array, " sweep"]
+    for_symmetries: tuple[Array, ...] = ()
 
 
-def _sizes(point: Point) -> tuple[int, ...]:
-    dim, discrete = point.x.shape[-1], point.d.shape[-1]
-    return 2 * dim, 2, 3, 2, NUM_UNIFORMS, discrete, UNIFORMS_PER_ENTRY * discrete
+def _sizes(proposal: Proposal) -> tuple[int, ...]:
+    dim, discrete = proposal.transports.center.shape[-1], proposal.anchors.shape[-1]
+    own = 2 * dim, 2, 3, 2, NUM_UNIFORMS, discrete, UNIFORMS_PER_ENTRY * discrete
+    return *own, *map(num_uniforms, proposal.folded)
 
 
-def noise_size(point: Point) -> int:
-    return sum(_sizes(point))
+def noise_size(proposal: Proposal) -> int:
+    return sum(_sizes(proposal))
 
 
-def as_noise(numbers: Float[Array, " numbers"], point: Point) -> Noise:
-    momenta, *rest = jax.lax.split(numbers, _sizes(point))
-    return Noise(momenta.reshape(2, -1), *rest)
+def as_noise(numbers: Float[Array, " numbers"], proposal: Proposal) -> Noise:
+    momenta, *rest = jax.lax.split(numbers, _sizes(proposal))
+    return Noise(momenta.reshape(2, -1), *rest[:6], for_symmetries=tuple(rest[6:]))
 
 
-def draw_noise(rng_key: PRNGKeyArray, point: Point) -> Noise:
-    uniforms = open_uniforms(rng_key, noise_size(point), point.x.dtype)
-    noise = as_noise(uniforms, point)
-    normals = 2**0.5 * erfinv(2 * uniforms[: sum(_sizes(point)[:2])] - 1)
+def draw_noise(rng_key: PRNGKeyArray, proposal: Proposal) -> Noise:
+    uniforms = open_uniforms(rng_key, noise_size(proposal), proposal.log_weights.dtype)
+    noise = as_noise(uniforms, proposal)
+    normals = 2**0.5 * erfinv(2 * uniforms[: sum(_sizes(proposal)[:2])] - 1)
     return noise._replace(momenta=jnp.reshape(normals[:-2], (2, -1)), jitter=normals[-2:])
 
 
 def noise_of_steps(
-    seed: list[int], first: int, count: int, point: Point
+    seed: list[int], first: int, count: int, proposal: Proposal
 ) -> Float[np.ndarray, "count numbers"]:
     """Rows for ``as_noise``, made by NumPy. A step's row depends only on the seed and its index."""
-    size, normals = noise_size(point), sum(_sizes(point)[:2])
+    size, normals = noise_size(proposal), sum(_sizes(proposal)[:2])
     stream = np.random.PCG64(seed).advance(first * size)
-    margin = np.finfo(point.x.dtype).eps / 2
+    margin = np.finfo(proposal.log_weights.dtype).eps / 2
     numbers = np.random.Generator(stream).random((count, size)).clip(margin, 1 - margin)
     numbers[:, :normals] = scipy.special.ndtri(numbers[:, :normals])
-    return numbers.astype(point.x.dtype, copy=False)
+    return numbers.astype(proposal.log_weights.dtype, copy=False)

@@ -13,6 +13,8 @@ from ddhmc_jax._jax.control import cast, stack
 from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.discrete import Distribution, Group
+from ddhmc_jax.mcmc.reparameterisation import Map, num_bins
+from ddhmc_jax.mcmc.symmetries import Symmetry
 from ddhmc_jax.mcmc.transports import Affine, as_kind, dense, diagonal
 
 DEFENSIVE = 0
@@ -48,12 +50,16 @@ class SearchRecord(NamedTuple):
         from_random_start: Whether it took a start to find it, and not a neighbourhood search.
         num_starts: How many starts were optimised.
         unseen_mass: An estimate of the mass in modes that the mixture lacks.
+        is_cut_short: Whether it stopped, for want of effort, before it could tell.
+        tempered_evidence: The log evidence by sequential Monte Carlo, or minus infinity.
     """
 
     hits: Int[AnyArray, " components"]
     from_random_start: Bool[AnyArray, " components"]
     num_starts: Int[AnyArray, ""]
     unseen_mass: Float[AnyArray, ""]
+    is_cut_short: Bool[AnyArray, ""] | None = None
+    tempered_evidence: Float[AnyArray, ""] | None = None
 
 
 class Proposal(NamedTuple):
@@ -74,6 +80,10 @@ class Proposal(NamedTuple):
         distributions: For each group of discrete entries, each component's distribution.
         groups: The discrete entries, grouped by their number of values. It has no rows.
         search: The evidence that the search was complete, if there was a search.
+        maps: Changes of variables, for angles, steps and hierarchies. The mixture is in the
+            variables that they lead to.
+        folded: Symmetries that the chains move along, so that one component serves an orbit.
+        listed: Symmetries whose few copies of each mode are components of their own.
 
     Example:
         >>> import jax, jax.numpy as jnp, ddhmc_jax as dd
@@ -91,6 +101,9 @@ class Proposal(NamedTuple):
     distributions: tuple[Distribution, ...] = ()
     groups: tuple[Group, ...] = ()
     search: SearchRecord | None = None
+    maps: tuple[Map, ...] = ()
+    folded: tuple[Symmetry, ...] = ()
+    listed: tuple[Symmetry, ...] = ()
 
     @classmethod
     def from_gaussians(cls, means: Any, covariances: Any, weights: Any = None) -> "Proposal":
@@ -199,21 +212,26 @@ def resized(proposal: Proposal, size: int, is_dense: bool) -> Proposal:
     proposal = jax.device_get(proposal)
     exists = np.arange(size) < len(proposal.log_weights)
     rows = np.where(exists, np.arange(size), DEFENSIVE)
-    kept = jax.tree.map(lambda a: a[rows] if a.ndim else a, proposal._replace(groups=()))
+    shared = {name: getattr(proposal, name) for name in ("groups", "maps", "folded", "listed")}
+    kept = proposal._replace(**dict.fromkeys(shared, ()))
+    kept = jax.tree.map(lambda column: column[rows] if column.ndim else column, kept)
     record, cut = kept.search, np.exp(proposal.log_weights[size:]).sum()
     log_weights = np.where(exists, kept.log_weights, -np.inf)
     return kept._replace(
         search=record and record._replace(unseen_mass=record.unseen_mass + cut),
-        groups=proposal.groups,
         log_weights=log_weights - np.logaddexp.reduce(log_weights),
         transports=stack([as_kind(kept.transports.row(row), is_dense) for row in range(size)]),
+        **shared,
     )
 
 
 def cast_and_check(proposal: Proposal, layout: Layout) -> Proposal:
     """The proposal in the position's precision, once its shape is checked."""
     check_type("proposal", proposal, Proposal)
-    made_for = proposal.transports.center.shape[-1], proposal.anchors.shape[-1]
+    made_for = (
+        proposal.transports.center.shape[-1],
+        proposal.anchors.shape[-1] - num_bins(proposal.maps),
+    )
     if made_for != (layout.dim, layout.num_discrete):
         raise ValueError(
             f"`proposal` was made for {made_for[0]} continuous and {made_for[1]} discrete values, "

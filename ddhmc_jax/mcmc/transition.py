@@ -1,4 +1,4 @@
-"""One iteration on flat arrays: a Gibbs sweep of the discrete values, a jump, a local move."""
+"""One iteration on flat arrays: a Gibbs sweep, symmetry moves, a jump and a local move."""
 
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from ddhmc_jax._jax.control import choose, pick, run_if, take_row
 from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.density import Point, Target
 from ddhmc_jax.mcmc.discrete import draw_discrete
+from ddhmc_jax.mcmc.folding import fold, in_frames, unfolded
 from ddhmc_jax.mcmc.gibbs import sweep
 from ddhmc_jax.mcmc.informed import has_surrogate, surrogate_log_ratio
 from ddhmc_jax.mcmc.integrators import Move, Path, energy, jump_path, local_path, split_move
@@ -77,17 +78,36 @@ class _Chain(NamedTuple):
 
 def transition(
     noise: Noise, point: Point, target: Target, proposal: Proposal, with_nuts: bool = True
-) -> tuple[Point, DDHMCInfo]:
+) -> tuple[Point, DDHMCInfo, Point]:
     """Advance the chain on ``π(d, x) r(k | d, x)``, whose marginal is ``π`` for any mixture.
 
     A move is accepted with probability ``min(1, exp(H before - H after))``, where
     ``H = -log π + |p|²/2 - log r - log|det L| + log w + log g(d)`` (Sethi 2009, repaired).
     Without ``with_nuts`` every local move is split HMC, and the program compiles in half the time.
+
+    Returns:
+        The new point, the statistics, and the point's canonical image, from which warm-up learns.
     """
-    if point.d.size:
+    x, d, logdensity, _ = point
+    if d.size:
         sizes = tuple(distribution.size for distribution in proposal.distributions)
-        swept = sweep(target, proposal.groups, sizes, *point[:3], noise.for_sweep)
-        point = target.point(point.x, swept.d)
+        d, logdensity, _ = sweep(target, proposal.groups, sizes, x, d, logdensity, noise.for_sweep)
+    if not proposal.folded:
+        point = target.point(x, d) if d.size else point
+        point, info = _jump_and_move(noise, point, target, proposal, with_nuts)
+        return point, info, point
+    symmetries = jax.tree.map(jnp.asarray, proposal.folded)
+    frames, x, d = fold(symmetries, target, x, d, logdensity, noise.for_symmetries)
+    target = in_frames(symmetries, frames, target)
+    canonical, info = _jump_and_move(noise, target.point(x, d), target, proposal, with_nuts)
+    point = unfolded(symmetries, frames, canonical)
+    info = info._replace(energy=info.energy + (canonical.logdensity - point.logdensity))
+    return point, info, canonical
+
+
+def _jump_and_move(
+    noise: Noise, point: Point, target: Target, proposal: Proposal, with_nuts: bool
+) -> tuple[Point, DDHMCInfo]:
     responsibilities = responsibility(proposal, point.x, point.d)
     source = pick(responsibilities.log_prob, noise.choices[0])
     jump, stays, screened = _plan_jump(noise, proposal, source, point.d)
@@ -130,6 +150,8 @@ def transition(
         return _Chain(chain.stage + 1, *kept, info)
 
     info = blank_info(point)._replace(candidate=source, mover=source, screened=screened)
+    if proposal.folded:
+        info = info._replace(num_integration_steps=np.int32(1))
     stage = jnp.where(stays | screened, _LOCAL, _JUMP).astype(jnp.int32)
     chain = _Chain(stage, point, take_row(responsibilities, source), info)
     last = _LOCAL if point.x.size else _JUMP

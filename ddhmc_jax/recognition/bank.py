@@ -73,11 +73,8 @@ class Bank:
             steps = np.sqrt(frames) if distance == "sqeuclidean" else frames
             return packed.distances(queries, 0) / steps
         with eval_context():
-            example = jax.ShapeDtypeStruct(self.features[0].shape, dtype)
-            distance = Pinned(distance, example, example)
-            rows = [
-                [_against(distance, q, chunk) for chunk in self._packed[dtype]] for q in queries
-            ]
+            pinned, chunks = self._packed[dtype]
+            rows = [[_against(pinned, query, chunk) for chunk in chunks] for query in queries]
         found = np.array([np.concatenate(row)[: len(self.features)] for row in rows], float)
         if found.ndim != 2 or not np.isfinite(found).all():
             raise ValueError(f"The distance of '{self.pathway.name}' must be one finite number.")
@@ -96,7 +93,10 @@ class Bank:
         starts = range(0, len(self.features), _CHUNK)
         chunks = (np.array(self.features[start : start + _CHUNK], dtype) for start in starts)
         with eval_context():
-            return [jax.device_put(padded(chunk, _CHUNK)) for chunk in chunks]
+            # The temperatures are fitted to the distance as it is now, so it stays so.
+            example = jax.ShapeDtypeStruct(self.features[0].shape, dtype)
+            pinned = Pinned(self.pathway.distance, example, example)
+            return pinned, [jax.device_put(padded(chunk, _CHUNK)) for chunk in chunks]
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_packed": {}, "_shares": {}, "_halved": None}

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from ddhmc_jax._jax.compat import LIGHTLY_OPTIMISED
 from ddhmc_jax._jax.control import cast, put_row, take_row
-from ddhmc_jax._jax.devices import from_each_host, in_threads
+from ddhmc_jax._jax.devices import from_each_host, in_threads, one_blas_thread
 from ddhmc_jax._jax.program import Program
 from ddhmc_jax.adaptation.windows import WarmupState, adapt_pooled, pooled_schedule, start_warmup
 from ddhmc_jax.mcmc.density import Point, target_of
@@ -29,10 +29,11 @@ _OFTEN = 0.03
 
 
 class Draws(NamedTuple):
-    """Each leaf has axes of chains and of draws."""
+    """Each leaf has axes of chains and of draws. Only the canonical points have gradients."""
 
     points: Point
     info: DDHMCInfo
+    canonical: Point
 
 
 class ChainsState(NamedTuple):
@@ -80,7 +81,9 @@ class Chains:
         self._hosts = 1 if alone else jax.process_count()
         self.model, self.state, self._seed, self._target = model, state, seed, target
         self.num_chains = len(state.points.x)
-        self._length = int(np.clip(_BUFFER_NUMBERS // noise_size(state.points), 1, _LONGEST_BUFFER))
+        self._length = int(
+            np.clip(_BUFFER_NUMBERS // noise_size(state.warmup.proposal), 1, _LONGEST_BUFFER)
+        )
         self._is_cheap = model.density.cost("gradient") < _CHEAP
         self._shares = _shares(
             np.arange(jax.process_index() % self._hosts, self.num_chains, self._hosts)
@@ -92,9 +95,14 @@ class Chains:
         for end, ends_window in pooled_schedule(num_steps):
             if (count := end - self.state.step) > 0:
                 draws = self.advance(count)
-                flat = jax.tree.map(lambda a, n=count * self.num_chains: _flat(a, n), draws)
+                flat = jax.tree.map(
+                    lambda a, n=count * self.num_chains: _flat(a, n), (draws.canonical, draws.info)
+                )
                 total = num_steps * self.num_chains
-                warmup = adapt_pooled(self.state.warmup, *flat, ends_window, total, self._target)
+                with one_blas_thread():
+                    warmup = adapt_pooled(
+                        self.state.warmup, *flat, ends_window, total, self._target
+                    )
                 with_nuts = self.state.with_nuts or (ends_window and needs_nuts(warmup))
                 warmup = cast(warmup, self.model.layout.dtype)
                 self.state = self.state._replace(warmup=warmup, with_nuts=with_nuts)
@@ -104,16 +112,21 @@ class Chains:
         """Threads that met an uncompiled function together would each compile it."""
         if self.state.with_nuts not in self._compiled:
             for share in self._shares[:1]:
-                self._advance_share(self.state.warmup.proposal._replace(search=None), 0, share)
+                self._advance_share(
+                    self.state.warmup.proposal._replace(search=None, maps=(), listed=()), 0, share
+                )
             self._compiled.add(self.state.with_nuts)
 
     def advance(self, count: int) -> Draws:
         state = self.state
         self.compile()
-        advance = partial(self._advance_share, state.warmup.proposal._replace(search=None))
+        advance = partial(
+            self._advance_share, state.warmup.proposal._replace(search=None, maps=(), listed=())
+        )
         workers = None if jax.default_backend() == "cpu" else len(self._shares)
         shares = in_threads(partial(advance, count), self._shares, workers)
         draws = _unpacked(*self._gathered(shares, count), state.points)
+        # With symmetries the gradient is not carried, since each step begins by evaluating it.
         last = jax.tree.map(lambda leaf: leaf[:, -1].copy(), draws.points)
         self.state = state._replace(points=last, step=state.step + count)
         return draws
@@ -126,9 +139,11 @@ class Chains:
         pieces = []
         for done in range(0, max(count, 1), self._length):
             steps = min(self._length, count - done)
-            noise = np.empty((np.size(chains), self._length, noise_size(point)), point.x.dtype)
+            noise = np.empty((np.size(chains), self._length, noise_size(proposal)), point.x.dtype)
             for rows, chain in zip(noise, np.ravel(chains).tolist(), strict=True):
-                rows[:steps] = noise_of_steps([*self._seed, chain], state.step + done, steps, point)
+                rows[:steps] = noise_of_steps(
+                    [*self._seed, chain], state.step + done, steps, proposal
+                )
             noise = noise if np.ndim(chains) else noise[0]
             point, *piece = run(*(data or (self.model.density, proposal)), point, noise, steps)
             pieces.append([np.asarray(buffer)[..., :steps, :] for buffer in piece])
@@ -137,7 +152,9 @@ class Chains:
     def _gathered(self, shares: list[tuple], count: int) -> Iterator[np.ndarray]:
         """Every host gets all the chains' rows."""
         points = self.state.points
-        widths = 2 * points.x.shape[1] + 1 + len(DDHMCInfo._fields), points.d.shape[1]
+        dim, discrete = points.x.shape[1], points.d.shape[1]
+        copies = 1 + bool(self.state.warmup.proposal.folded)
+        widths = (1 + copies) * dim + 1 + len(DDHMCInfo._fields), copies * discrete
         for index, (width, like) in enumerate(zip(widths, points, strict=False)):
             whole = np.zeros((self.num_chains, count, width), like.dtype)
             for (_, chains), share in zip(self._shares, shares, strict=True):
@@ -178,12 +195,15 @@ def _compiled(with_nuts: bool, is_cheap: bool, is_vectorised: bool) -> Any:
 
         def step(index: Array, carry: tuple) -> tuple:
             point, *buffers = carry
-            numbers = as_noise(take_row(noise, index), point)
-            point, info = transition(numbers, point, target, proposal, with_nuts)
-            return point, *put_row(buffers, index, _packed(point, info))
+            numbers = as_noise(take_row(noise, index), proposal)
+            point, info, canonical = transition(numbers, point, target, proposal, with_nuts)
+            return point, *put_row(buffers, index, _packed(point, info, canonical))
 
         blank = (
-            jnp.zeros((len(noise), a.size), a.dtype) for a in _packed(point, blank_info(point))
+            jnp.zeros((len(noise), a.size), a.dtype)
+            for a in _packed(
+                point, blank_info(point), point._replace() if proposal.folded else point
+            )
         )
         return jax.lax.fori_loop(0, count, step, (point, *blank))
 
@@ -191,18 +211,28 @@ def _compiled(with_nuts: bool, is_cheap: bool, is_vectorised: bool) -> Any:
     return jax.jit(run, compiler_options=LIGHTLY_OPTIMISED if is_cheap else None)
 
 
-def _packed(point: Point, info: DDHMCInfo) -> list[Array]:
+def _packed(point: Point, info: DDHMCInfo, canonical: Point) -> list[Array]:
     """One row of reals and one of integers, since each array that a loop fills takes compiling."""
+    points = [point] if canonical is point else [point, canonical]
     scalars = jnp.array([point.logdensity, *info], point.x.dtype)
-    return [jnp.concatenate([point.x, point.gradient, scalars]), point.d]
+    reals = [*(one.x for one in points), canonical.gradient, scalars]
+    return [jnp.concatenate(reals), jnp.concatenate([one.d for one in points])]
 
 
-def _unpacked(reals: np.ndarray, d: np.ndarray, like: Point) -> Draws:
-    dim = like.x.shape[-1]
-    logdensity, *columns = np.moveaxis(reals[..., 2 * dim :], -1, 0)
+def _unpacked(reals: np.ndarray, integers: np.ndarray, like: Point) -> Draws:
+    dim, discrete, end = (
+        like.x.shape[-1],
+        like.d.shape[-1],
+        reals.shape[-1] - len(DDHMCInfo._fields) - 1,
+    )
+    logdensity, *columns = np.moveaxis(reals[..., end:], -1, 0)
     kinds = (leaf.dtype for leaf in blank_info(like))
     info = DDHMCInfo(*(column.astype(kind) for column, kind in zip(columns, kinds, strict=True)))
-    return Draws(Point(reals[..., :dim], d, logdensity.copy(), reals[..., dim : 2 * dim]), info)
+    points = Point(
+        reals[..., :dim], integers[..., :discrete], logdensity.copy(), reals[..., end - dim : end]
+    )
+    x, d = reals[..., end - 2 * dim : end - dim], integers[..., integers.shape[-1] - discrete :]
+    return Draws(points, info, points._replace(x=x, d=d))
 
 
 def _flat(leaf: np.ndarray, count: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,12 +17,14 @@ from ddhmc_jax.sampling.chains import Chains, Draws, compile_ahead, first_state
 from ddhmc_jax.sampling.diagnostics import worst_ess_and_rhat
 from ddhmc_jax.sampling.launch import Launch, Options
 from ddhmc_jax.sampling.model import Model
-from ddhmc_jax.sampling.result import Result, SamplingWarning, statistics_of
+from ddhmc_jax.sampling.result import Result, statistics_of
+from ddhmc_jax.sampling.verdict import chain_doubts, search_doubts, warn
+from ddhmc_jax.sampling.warmup import warm_up
 from ddhmc_jax.search.batched import Rows
 from ddhmc_jax.search.driver import NoFiniteDensityError
 from ddhmc_jax.search.precision import PrecisionError
 
-MAX_RHAT = 1.01
+MAX_RHAT, UNMIXED_RHAT = 1.01, 1.05
 DRAWS_PER_ESS, GRADIENTS_PER_ESS = 500, 10_000
 """The budget, for each effective draw that is asked for, counting at least ``_LEAST_ESS``."""
 MAX_BYTES = 2**32
@@ -34,7 +35,7 @@ _MARGIN, _MOST_GROWTH = 1.1, 8
 _BATCH_SECONDS, _BATCH_BYTES = 1.0, 2**26
 _MOST_CHECKED = 2000
 
-Prepare = Callable[[], tuple[Model, Options, Callable[[], Launch]]]
+Prepare = Callable[[], tuple[Model, Options, Callable[[], tuple[Model, Launch]]]]
 """Traces a model, and gives the function that searches it."""
 
 
@@ -60,7 +61,8 @@ def run(prepare: Prepare, seed: list[int], goal: Goal) -> Result:
     def searched() -> tuple[Model, Options, Launch]:
         model, options, search = prepare()
         with meanwhile(lambda: compile_ahead(model, goal.num_chains)):
-            return model, options, search()
+            model, launch = search()
+        return model, options, launch
 
     prepared = None
     try:
@@ -82,10 +84,6 @@ def run(prepare: Prepare, seed: list[int], goal: Goal) -> Result:
     return _sample(*prepared, seed, goal)
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, SamplingWarning, stacklevel=4)
-
-
 def warmup_length(launch: Launch, num_chains: int) -> int:
     draws = config.GAUSSIAN_WARMUP if launch.is_gaussian else config.FULL_WARMUP
     return max(draws // max(num_chains, 2), config.FEWEST_WARMUP_STEPS)
@@ -98,7 +96,10 @@ def kept(model: Model, chains: Chains, draws: Draws) -> Batch:
         *(column.reshape(math.prod(shape), -1 if column.size else 0) for column in positions)
     )
     samples = jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), model.values(flat))
-    return Batch(samples, statistics_of(draws, chains.state.warmup.proposal), positions)
+    statistics = statistics_of(draws, chains.state.warmup.proposal)
+    if chains.model.maps:
+        statistics["potential_energy"] += np.reshape(chains.model.log_dets(flat), shape)
+    return Batch(samples, statistics, positions)
 
 
 def joined(batches: list[Any]) -> Any:
@@ -141,12 +142,16 @@ def _sample(model: Model, options: Options, launch: Launch, seed: list[int], goa
             f"The draws would pass {MAX_BYTES >> 30} GiB. Lower `num_samples`, drop large "
             "deterministic sites, or use `run_to_disk`."
         )
-    state = first_state(launch, goal.num_chains, seed)
-    chains = Chains(model, state, seed, options.target_acceptance)
+
+    def begin(launch: Launch) -> Chains:
+        state = first_state(launch, goal.num_chains, seed)
+        return Chains(model, state, seed, options.target_acceptance)
+
     num_warmup, batches = warmup_length(launch, goal.num_chains), []
-    with progress(None, "warm-up", options.progress_bar, total=num_warmup) as bar:
-        for draws in chains.warm_up(num_warmup):
-            bar.update(draws.info.energy.shape[1])
+    with progress(None, "warm-up", options.plan.progress_bar, total=num_warmup) as bar:
+        _, chains = warm_up(
+            launch, options, begin, num_warmup, lambda draws: bar.update(draws.info.energy.shape[1])
+        )
         bar.set_description("sample", refresh=False)
         try:
             _draw(chains, goal, most, batches, bar)
@@ -154,7 +159,13 @@ def _sample(model: Model, options: Options, launch: Launch, seed: list[int], goa
             if not batches:
                 raise
             warn("The run was interrupted, so it has fewer draws than were asked for.")
-    return Result.of(model, chains.state.warmup.proposal, *joined(batches))
+    result = Result.of(model, chains.state.warmup.proposal, *joined(batches))
+    for doubt in (
+        *search_doubts(result.proposal),
+        *chain_doubts(result.proposal, result.statistics),
+    ):
+        warn(doubt)
+    return result
 
 
 def _draw(chains: Chains, goal: Goal, most: int, batches: list[Batch], bar: Any) -> None:
@@ -174,6 +185,8 @@ def _draw(chains: Chains, goal: Goal, most: int, batches: list[Batch], bar: Any)
             bar.update(size)
         batches[:], done = [joined(batches)], length
         ess, rhat = worst_ess_and_rhat(_checked_columns(chains.model, batches[0].samples))
+        if goal.num_samples and rhat > UNMIXED_RHAT and done >= _FEWEST_DRAWS:
+            warn(f"The chains have not mixed: R-hat is {rhat:.2f}. Raise `num_samples`.")
         if goal.num_samples or (ess >= goal.min_ess and rhat <= MAX_RHAT):
             return
         most = min(most, int(done * GRADIENTS_PER_ESS * asked / max(gradients, 1)))
@@ -189,7 +202,7 @@ def _draw(chains: Chains, goal: Goal, most: int, batches: list[Batch], bar: Any)
 
 def _checked_columns(model: Model, samples: PyTree) -> np.ndarray:
     """Every latent entry, and an even selection from a large deterministic site."""
-    latent = {path for path, _ in jax.tree.leaves_with_path(model.position)}
+    latent = {path for path, _ in jax.tree.leaves_with_path(model.outer.position)}
     columns = []
     for path, leaf in jax.tree.leaves_with_path(samples):
         entries = leaf.reshape(*leaf.shape[:2], math.prod(leaf.shape[2:]))

@@ -12,13 +12,15 @@ from ddhmc_jax._jax.program import Program
 from ddhmc_jax.mcmc.density import target_of
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.responsibility import log_mixture
+from ddhmc_jax.mcmc.symmetries import draw_frames, unfold
 from ddhmc_jax.sampling.bridge import Evidence, bridge, mixture_draw, mixture_noise
 from ddhmc_jax.sampling.diagnostics import effective_size
 from ddhmc_jax.sampling.model import Model
 from ddhmc_jax.sampling.result import Result, as_result
-from ddhmc_jax.search.batched import Rows
+from ddhmc_jax.sampling.verdict import chain_doubts, search_doubts, warn
 
 _BATCH_OPERATIONS, _LARGEST_BATCH = 2**22, 50
+_PROVEN_MISS = 6.0
 
 
 def log_evidence(mcmc: Any, *, seed: int = 0) -> Evidence:
@@ -56,13 +58,28 @@ def log_evidence(mcmc: Any, *, seed: int = 0) -> Evidence:
         )
     with jax.enable_x64(result.model.layout.dtype == np.float64):
         result.evidence = _estimate(result, result.model, np.random.default_rng(seed))
+    doubts = [*search_doubts(result.proposal), *chain_doubts(result.proposal, result.statistics)]
+    record = result.proposal.search
+    # An unbiased estimate exceeds the truth by t nats with probability at most exp(-t).
+    if record and (record.tempered_evidence or -np.inf) > result.evidence.value + _PROVEN_MISS:
+        raise ValueError(
+            f"Tempering found {float(record.tempered_evidence) - result.evidence.value:.1f} nats more "  # pyright: ignore[reportArgumentType]
+            "evidence than the draws hold, so a mode was missed. Pass `search_effort=10` to `DDHMC`."
+        )
+    if doubts:
+        warn(f"The evidence may be off by more than its standard error. {doubts[0]}")
     return result.evidence
 
 
 def _estimate(result: Result, model: Model, rng: np.random.Generator) -> Evidence:
     recorded = -np.asarray(result.statistics["potential_energy"], float)
-    positions, proposal = _positions(result, model), result.proposal._replace(search=None)
-    rows = cast((positions, mixture_noise(proposal, recorded.size, rng)), model.layout.dtype)
+    positions, proposal = result.flat_positions(), result.proposal._replace(search=None)
+    recorded = recorded + np.reshape(
+        model.log_dets(positions) + 0 * recorded.ravel(), recorded.shape
+    )
+    frames = [rng.uniform(1e-7, 1 - 1e-7, (recorded.size, 2, s.size)) for s in proposal.folded]
+    noise = mixture_noise(proposal, recorded.size, rng)
+    rows = cast((positions, noise, frames), model.layout.dtype)
     batch = int(
         np.clip(_BATCH_OPERATIONS / (1 + model.density.cost("logdensity")), 1, _LARGEST_BATCH)
     )
@@ -77,28 +94,26 @@ def _estimate(result: Result, model: Model, rng: np.random.Generator) -> Evidenc
         return bridge(at_draws - mixture[0], at_proposals - mixture[1], effective_size)
 
 
-def _positions(result: Result, model: Model) -> Rows:
-    count = result.statistics["energy"].size
-    if result.positions is not None:
-        return Rows(*(a.reshape(count, a.shape[-1]) for a in result.positions))
-    assert model.unconstrain is not None
-    samples = result.get_samples()
-    if dropped := sorted(model.position.keys() - samples.keys()):
-        raise ValueError(f"The evidence needs the draws of {dropped}. Run again and keep them.")
-    latent = {name: np.asarray(samples[name]) for name in model.position}
-    return Rows(*model.in_batches(model.unconstrain, None, (latent,)))
-
-
 @jax.jit(static_argnums=3)
 def _log_densities(
     density: Program, proposal: Proposal, rows: tuple, batch: int
 ) -> Float[Array, "draws 4"]:
-    """``log π``, then ``log q``, each at a draw and at a proposal."""
-    target = target_of(density)
+    """``log π``, then ``log q``, each at a draw and at a proposal.
+
+    With symmetries, the bridge joins ``π ρ`` and the mixture in a random frame.
+    """
+    target, symmetries = target_of(density), proposal.folded
 
     def pair(row: tuple) -> Array:
-        points = row[0], mixture_draw(proposal, *row[1])
-        exact = [target.logdensity(*point) for point in points]
-        return jax.numpy.stack([*exact, *(log_mixture(proposal, *point) for point in points)])
+        draw, noise, uniforms = row
+        frames, *canonical = draw_frames(symmetries, *draw, tuple(u[0] for u in uniforms))
+        random = tuple(s.random(u[1]) for s, u in zip(symmetries, uniforms, strict=True))
+        exact, mixture = [], []
+        for own, point in ((frames, canonical), (random, mixture_draw(proposal, *noise))):
+            y, d, log_rho = unfold(symmetries, own, *point)
+            log_chance = sum(s.log_chance(frame) for s, frame in zip(symmetries, own, strict=True))
+            exact.append(target.logdensity(y, d))
+            mixture.append(log_mixture(proposal, *point) + log_chance - log_rho)
+        return jax.numpy.stack([*exact, *mixture])
 
     return jax.lax.map(pair, rows, batch_size=None if density.code.callbacks else batch)

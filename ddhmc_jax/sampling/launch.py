@@ -1,5 +1,6 @@
 """What chains need before their first step: a proposal, and points to start from."""
 
+import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,9 +19,8 @@ from ddhmc_jax.mcmc.proposal import MAIN, Proposal, cast_and_check
 from ddhmc_jax.sampling.model import Model
 from ddhmc_jax.search.batched import BatchedDensity
 from ddhmc_jax.search.dependence import covers
-from ddhmc_jax.search.driver import Guessed, NoFiniteDensityError, Search
+from ddhmc_jax.search.driver import NoFiniteDensityError, Plan, Search, search
 from ddhmc_jax.search.precision import check_precision, is_coarse
-from ddhmc_jax.search.starts import Starts
 
 _TYPICAL_POINTS = 32
 _HEAVY = 0.05
@@ -41,19 +41,15 @@ class Options:
     """How to search and sample.
 
     Attributes:
-        guessed: Completes the user's guesses into starts.
+        plan: For the search.
         proposal: Takes the place of the search.
         informed: Adds data-driven weights to the proposal.
     """
 
-    seed: int | np.ndarray = 0
-    num_starts: int | None = None
-    guessed: Callable[[Starts], Guessed] | None = None
+    plan: Plan
     proposal: Proposal | None = None
     informed: Callable[[Proposal], Proposal] | None = None
     target_acceptance: float = TARGET_ACCEPTANCE
-    spread: bool = False
-    progress_bar: bool | None = None
 
     def inform(self, proposal: Proposal) -> Proposal:
         return self.informed(proposal) if self.informed else proposal
@@ -66,23 +62,34 @@ class Launch(NamedTuple):
         points: A stack of draws from the modes' Gaussians.
         is_gaussian: Whether those Gaussians fit so well that warm-up has little to learn.
         is_coarse: Whether float32 is too coarse for the density.
+        search: The search, which warm-up may resume.
     """
 
     proposal: Proposal
     points: Point
     is_gaussian: bool = False
     is_coarse: bool = False
+    search: Search | None = None
 
 
-def launch(model: Model, options: Options) -> Launch:
-    density = BatchedDensity(model, options.spread)
+def launch(model: Model, options: Options) -> tuple[Model, Launch]:
+    """Also the model in the variables that the proposal is in."""
     if options.proposal is None:
-        search = Search(model, density, options.seed, options.guessed)
-        proposal = search.run(options.num_starts, options.progress_bar)
-    else:
-        proposal = _suited(density, checked_proposal(model, options.proposal))
+        found = search(model, options.plan)
+        return typing.cast(Model, found.model), relaunch(found, options)
+    proposal = checked_proposal(model, options.proposal)
+    model = model.under(proposal.maps)
+    density = BatchedDensity(model, options.plan.spread)
+    return model, _launch_from(density, _suited(density, proposal), options)
+
+
+def relaunch(found: Search, options: Options) -> Launch:
+    return _launch_from(found.density, found.proposal(), options)._replace(search=found)
+
+
+def _launch_from(density: BatchedDensity, proposal: Proposal, options: Options) -> Launch:
     with np.errstate(all="ignore"):
-        points = typical_points(density, proposal, np.random.default_rng(options.seed))
+        points = typical_points(density, proposal, np.random.default_rng(options.plan.seed))
         check_precision(points.logdensity, density.dtype)
         heavy = MAIN + np.flatnonzero(proposal.weights >= min(_HEAVY, proposal.weights.max()))
         fits = options.proposal is None and all(_is_gaussian(density, proposal, k) for k in heavy)

@@ -13,9 +13,10 @@ from ddhmc_jax.mcmc.density import Layout, LogDensity, trace_density
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.sampling.launch import Launch, Options, TracedDataError, launch
 from ddhmc_jax.sampling.model import Model, trace_prior
+from ddhmc_jax.sampling.verdict import search_doubts, warn
 from ddhmc_jax.search.batched import as_rows
 from ddhmc_jax.search.config import STARTS_PER_GUESS
-from ddhmc_jax.search.driver import Guessed, check_effort
+from ddhmc_jax.search.driver import Guessed, Plan, check_effort
 from ddhmc_jax.search.starts import Starts
 
 StartSampler = Callable[[PRNGKeyArray], PyTree]
@@ -29,6 +30,7 @@ def find_proposal(
     sample_start: StartSampler | None = None,
     ranges: PyTree = None,
     guesses: Sequence[PyTree] = (),
+    search_effort: float = 1.0,
     num_starts: int | None = None,
     spread: bool = False,
     progress_bar: bool | None = None,
@@ -49,6 +51,7 @@ def find_proposal(
         ranges: A pytree like ``position``, with the ``range`` of values of each integer leaf, and
             None elsewhere. An integer leaf without one may be any integer.
         guesses: Positions near modes that you know of. A real entry of NaN is left to the search.
+        search_effort: The factor on all the search's budgets. Ten is a much deeper search.
         num_starts: How many starts to optimise. By default their number grows with the signs of
             further modes, within a budget that falls with the density's cost.
         spread: Whether the starts are shared among all of JAX's devices.
@@ -57,9 +60,9 @@ def find_proposal(
     Example:
         >>> import jax, jax.numpy as jnp, ddhmc_jax as dd
         >>> def logdensity(position):
-        ...     return -((position["x"] ** 2 - 9) ** 2).sum() + position["x"].sum() / 10
-        >>> dd.find_proposal(jax.random.key(0), logdensity, {"x": jnp.zeros(1)}).num_modes
-        2
+        ...     return -((position["x"] ** 2 - 9) ** 2).sum()
+        >>> dd.find_proposal(jax.random.key(0), logdensity, {"x": jnp.zeros(2)}).num_modes
+        4
     """
     if not str(getattr(rng_key, "dtype", "")).startswith(("key", "uint32")):
         raise TypeError("`rng_key` must be a key, such as `jax.random.key(0)`.")
@@ -70,11 +73,15 @@ def find_proposal(
         sample_start=sample_start,
         ranges=ranges,
         guesses=guesses,
+        search_effort=search_effort,
         num_starts=num_starts,
         spread=spread,
         progress_bar=progress_bar,
     )
-    return jax.device_put(search().proposal)
+    proposal = search()[1].proposal
+    for doubt in search_doubts(proposal):
+        warn(doubt)
+    return jax.device_put(proposal)
 
 
 def prepare(
@@ -85,13 +92,14 @@ def prepare(
     sample_start: StartSampler | None = None,
     ranges: PyTree = None,
     guesses: Sequence[PyTree] = (),
+    search_effort: float = 1.0,
     num_starts: int | None = None,
     proposal: Proposal | None = None,
     spread: bool = False,
     progress_bar: bool | None = None,
-) -> tuple[Model, Options, Callable[[], Launch]]:
+) -> tuple[Model, Options, Callable[[], tuple[Model, Launch]]]:
     check_function("logdensity_fn", logdensity_fn)
-    check_effort(num_starts, guesses)
+    check_effort(num_starts, guesses, search_effort)
     if sample_start is not None:
         check_function("sample_start", sample_start)
     for leaf in jax.tree.leaves(position):
@@ -106,14 +114,15 @@ def prepare(
     model = Model(
         layout, position, ranges, density, sample_start and trace_prior(layout, sample_start)
     )
-    options = Options(
+    plan = Plan(
         seed=seed,
+        effort=search_effort,
         num_starts=num_starts,
         guessed=partial(_guessed, model, guesses) if guesses else None,
-        proposal=proposal,
         spread=as_flag("spread", spread),
         progress_bar=as_flag("progress_bar", progress_bar, True),
     )
+    options = Options(plan, proposal)
     return model, options, partial(launch, model, options)
 
 
@@ -132,4 +141,5 @@ def _guessed(model: Model, guesses: Sequence[PyTree], starts: Starts) -> Guessed
         raise ValueError(f"Each of `guesses` must be shaped like `position`: {error}") from error
     rows = as_rows(model.layout, given).take(np.repeat(np.arange(len(guesses)), STARTS_PER_GUESS))
     known = ~np.isnan(rows.x)
-    return Guessed(rows._replace(x=np.where(known, rows.x, starts.draw(rows.size).x)), known)
+    rows = rows._replace(x=np.where(known, rows.x, starts.draw_outer(rows.size).x))
+    return Guessed(starts.inward(rows), known)

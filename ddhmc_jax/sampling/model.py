@@ -1,18 +1,21 @@
 """A posterior as the sampler sees it, whichever front end it came from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from ddhmc_jax._jax.compat import is_traced
 from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.program import Program
 from ddhmc_jax._jax.quick_keys import QUICK
 from ddhmc_jax.mcmc.density import Layout
+from ddhmc_jax.mcmc.reparameterisation import Bins, Map, inward, reparameterised
 from ddhmc_jax.search.batched import Rows
+from ddhmc_jax.search.config import NUM_BINS
 
 _BATCH_BYTES, _LARGEST_BATCH = 2**24, 512
 
@@ -31,6 +34,7 @@ class Model:
         unconstrain: From the latent values that a draw reports back to ``(x, d)``.
         improper: The sites whose priors are not normalised.
         plates: The names of each site's leading axes.
+        maps: The changes of variables that it is under.
     """
 
     layout: Layout
@@ -41,6 +45,57 @@ class Model:
     unconstrain: Program | None = None
     improper: tuple[str, ...] = ()
     plates: Mapping[str, list[str]] = field(default_factory=dict)
+    maps: tuple[Map, ...] = ()
+    _outer: "Model | None" = None
+
+    @property
+    def outer(self) -> "Model":
+        """The model in the variables that the user wrote."""
+        return self._outer or self
+
+    def under(self, maps: tuple[Map, ...]) -> "Model":
+        """The same posterior in the variables that the maps lead to."""
+        outer = self.outer
+        if not maps:
+            return outer
+        if _same(maps, self.maps):
+            return self
+        maps = cast(maps, outer.layout.dtype)
+        bins = [step for step in maps if isinstance(step, Bins)]
+        position = outer.position, [np.full(b.coordinates.size, NUM_BINS // 2) for b in bins]
+        ranges = outer.ranges or jax.tree.map(lambda _: None, outer.position)
+        ranges = ranges, [range(NUM_BINS) for b in bins]
+        density, layout = reparameterised(outer.density, maps), Layout(position)
+        return replace(
+            outer,
+            layout=layout,
+            position=position,
+            ranges=ranges,
+            density=density,
+            maps=maps,
+            _outer=outer,
+        )
+
+    def positions(self, values: PyTree) -> Rows:
+        """The flat position of each of a stack of reported latent values."""
+        assert self.unconstrain is not None
+        rows = Rows(*self.in_batches(self.unconstrain, None, (values,)))
+        if not self.maps:
+            return rows
+        outer = self.outer.density
+        inverse = Program.trace(
+            lambda *row: inward(self.maps, outer.bind("terms"), *row), *outer.examples
+        )
+        return Rows(*self.in_batches(inverse, None, rows))
+
+    def outer_positions(self, rows: Rows) -> PyTree:
+        """A stack of flat positions, in the variables and the structure that the user wrote."""
+        x, d = self.in_batches(self.density, "outer", rows)[:2] if self.maps else rows
+        return self.outer.layout.merge(x, d)
+
+    def log_dets(self, rows: Rows) -> np.ndarray | float:
+        """What the maps add to the log density."""
+        return self.in_batches(self.density, "outer", rows)[2] if self.maps else 0.0
 
     def values(self, rows: Rows) -> PyTree:
         """What each flat position reports, in the model's own units."""
@@ -64,6 +119,12 @@ class Model:
 
         pieces = list(map(piece, range(0, count, width)))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
+
+
+def _same(first: PyTree, second: PyTree) -> bool:
+    if is_traced(first, second) or jax.tree.structure(first) != jax.tree.structure(second):
+        return False
+    return jax.tree.all(jax.tree.map(np.array_equal, first, second))
 
 
 def trace_prior(layout: Layout, draw: Callable[[PRNGKeyArray], PyTree]) -> Program:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import singledispatch
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,17 +13,22 @@ from ddhmc_jax.sampling.arviz_data import as_arviz, named
 from ddhmc_jax.sampling.bridge import Evidence
 from ddhmc_jax.sampling.chains import Draws
 from ddhmc_jax.sampling.model import Model
+from ddhmc_jax.sampling.relabelling import relabel
 from ddhmc_jax.search.batched import Rows
 
 
-class SamplingWarning(UserWarning):
-    """The answer may be wrong, or is less than was asked for. It names the cause and a remedy.
+class Relabelling(NamedTuple):
+    """The draws with their symmetries undone.
 
-    Example:
-        >>> import warnings, ddhmc_jax as dd
-        >>> with warnings.catch_warnings():
-        ...     warnings.simplefilter("error", dd.SamplingWarning)  # Any doubt now stops the program.
+    Attributes:
+        solutions: For each component, the one that is its canonical copy.
+        samples: The draws in the canonical frame, or None if there is no exact symmetry.
+        options: Each block's share of draws in each option, or None if there are no blocks.
     """
+
+    solutions: np.ndarray
+    samples: PyTree = None
+    options: np.ndarray | None = None
 
 
 @dataclass(repr=False, eq=False)
@@ -51,6 +56,7 @@ class Result:
     plates: dict[str, list[str]]
     observed: dict[str, np.ndarray]
     evidence: Evidence | None = None
+    relabelling: Relabelling | None = None
     # A saved result lacks these two.
     model: Model | None = field(default=None, kw_only=True)
     positions: Rows | None = field(default=None, kw_only=True)
@@ -66,7 +72,7 @@ class Result:
     ) -> "Result":
         modes = Rows(proposal.means, proposal.anchors[MAIN : proposal.num_modes + 1])
         values = named(model.values(modes))
-        centers = {name: values[name] for name in named(model.position)}
+        centers = {name: values[name] for name in named(model.outer.position)}
         parts = samples, statistics, proposal, centers, dict(model.plates), model.observed()
         return cls(*parts, model=model, positions=positions)
 
@@ -82,7 +88,30 @@ class Result:
         """The draws, their statistics and the observed data, as ArviZ data."""
         return as_arviz(self.samples, self.statistics, self.observed, self.plates)
 
+    def flat_positions(self) -> Rows:
+        """Every draw in the chains' own variables."""
+        assert self.model is not None
+        count, template = self.statistics["energy"].size, self.model.outer.position
+        if self.positions is not None:
+            return Rows(*(a.reshape(count, a.shape[-1]) for a in self.positions))
+        samples = self.get_samples()
+        if dropped := sorted(template.keys() - samples.keys()):
+            raise ValueError(f"This needs the draws of {dropped}. Run again and keep them.")
+        return self.model.positions({name: np.asarray(samples[name]) for name in template})
+
+    def relabelled(self) -> Relabelling:
+        """Computed on first use, while the model is at hand."""
+        if self.relabelling is None:
+            self.relabelling = Relabelling(np.arange(len(self.proposal.log_weights)))
+            if self.model and self.proposal.folded + self.proposal.listed:
+                with jax.enable_x64(self.model.layout.dtype == np.float64):
+                    shape = self.statistics["energy"].shape
+                    found = relabel(self.model, self.proposal, self.flat_positions(), shape)
+                self.relabelling = Relabelling(*found)
+        return self.relabelling
+
     def __getstate__(self) -> dict[str, Any]:
+        self.relabelled()
         return self.__dict__ | {"model": None, "positions": None}
 
     def __repr__(self) -> str:

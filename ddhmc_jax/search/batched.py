@@ -12,6 +12,7 @@ from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.devices import in_threads
 from ddhmc_jax._jax.program import Program
 from ddhmc_jax.mcmc.density import Layout
+from ddhmc_jax.mcmc.reparameterisation import Map
 from ddhmc_jax.search import config
 
 
@@ -51,6 +52,13 @@ class Searchable(Protocol):
     def density(self) -> Program: ...
     @property
     def prior(self) -> Program | None: ...
+    @property
+    def improper(self) -> tuple[str, ...]: ...
+    @property
+    def maps(self) -> tuple[Map, ...]: ...
+    @property
+    def outer(self) -> "Searchable": ...
+    def under(self, maps: tuple[Map, ...]) -> "Searchable": ...
 
 
 class BatchedDensity:
@@ -66,35 +74,67 @@ class BatchedDensity:
         self.program, self.layout, self._spread = model.density, model.layout, spread
         self.dim, self.dtype = self.layout.dim, self.layout.dtype
         self.origin = as_rows(self.layout, model.position)
-        self._own_cost = self.program.cost("logdensity")
-        self.cost = self._own_cost + config.OVERHEAD_A_DIMENSION * self.dim + config.OVERHEAD
+        self.own_cost = self.program.cost("logdensity")
+        self.cost = self.own_cost + config.OVERHEAD_A_DIMENSION * self.dim + config.OVERHEAD
         self.width = next(width for most, width in config.WIDTHS if self.cost < most)
         self.width = max(self.width, spread * jax.device_count())
-        self._is_threaded = self._own_cost > config.THREADED_COST and not spread
-        self.work = 0.0
+        self._is_threaded = self.own_cost > config.THREADED_COST and not spread
+        self.work, self._compiled = 0.0, set()
+        self._is_split = "split" in self.program.code.shapes
+        self.has_prior = self._is_split and not model.improper
 
     def __call__(
         self, x: Float[np.ndarray, "rows dim"], d: Int[np.ndarray, "*rows discrete"]
     ) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, "rows dim"]]:
         """Where the value or the gradient is not finite, they come back as -inf and 0."""
         self.work += len(x) * self.cost
-        is_busy = self._is_threaded or self.work * self._own_cost / self.cost > config.QUICK_WORK
-        batched = partial(self.program.mapped, "gradient", optimised=is_busy, spread=self._spread)
-        d = np.broadcast_to(d, (len(x), d.shape[-1]))
-        values, gradients = (part.astype(float) for part in self.in_batches(batched, x, d))
+        is_busy = self._is_threaded or self.work * self.own_cost / self.cost > config.QUICK_WORK
+        found = self._evaluate("gradient", x, d, is_busy, self.width // (1 + self._is_threaded))
+        values, gradients = (part.astype(float) for part in found)
         invalid = ~np.isfinite(values + gradients.sum(1) + x.sum(1))
         values[invalid], gradients[invalid] = -np.inf, 0
         return values, gradients
 
-    def in_batches(self, batched: Callable[[tuple], PyTree], *columns: np.ndarray) -> PyTree:
+    def split(self, x: np.ndarray, d: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log prior, or zero if there is none, and the log density. It suits many points."""
+        self.work += len(x) * self.cost / 3
+        width = int(np.clip(config.WIDE_WORK / self.cost, 1, config.WIDEST))
+        width = 1 << width.bit_length() - 1
+        found = self._evaluate("split" if self._is_split else "logdensity", x, d, True, width)
+        prior, values = found if self._is_split else (np.zeros(len(x)), found)
+        return prior.astype(float), np.where(np.isfinite(values), values, -np.inf).astype(float)
+
+    def values(self, x: np.ndarray, d: np.ndarray) -> Float[np.ndarray, " rows"]:
+        return self.split(x, d)[1]
+
+    def terms(self, x: np.ndarray, d: np.ndarray) -> Float[np.ndarray, "rows terms"]:
+        parts = self.in_batches(partial(self.program.mapped, "terms"), x, d)
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+    def _evaluate(
+        self, output: str, x: np.ndarray, d: np.ndarray, optimised: bool, width: int
+    ) -> PyTree:
+        batched = partial(self.program.mapped, output, optimised=optimised, spread=self._spread)
+        d, key = np.broadcast_to(d, (len(x), d.shape[-1])), (output, optimised)
+        # Threads that met an uncompiled function together would each compile it.
+        is_long = len(x) * self.own_cost > 4 * config.THREADED_COST and key in self._compiled
+        self._compiled.add(key)
+        return self.in_batches(batched, x, d, width=width, threads=is_long and not self._spread)
+
+    def in_batches(
+        self,
+        batched: Callable[[tuple], PyTree],
+        *columns: np.ndarray,
+        width: int | None = None,
+        threads: bool = False,
+    ) -> PyTree:
         """Apply a function of fixed width to any number of rows."""
-        count, width = len(columns[0]), self.width // (1 + self._is_threaded)
+        count, width = len(columns[0]), width or self.width
         columns = tuple(a if a.dtype.kind == "u" else cast(a, self.dtype) for a in columns)
 
         def piece(start: int) -> PyTree:
             rows = np.arange(start, start + width).clip(max=count - 1)
             return jax.tree.map(np.asarray, batched(tuple(column[rows] for column in columns)))
 
-        starts = range(0, count, width)
-        pieces = in_threads(piece, starts) if self._is_threaded else list(map(piece, starts))
+        pieces = in_threads(piece, range(0, count, width), None if threads else 1)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)

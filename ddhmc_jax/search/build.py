@@ -1,6 +1,7 @@
 """From the modes that the search found to a proposal."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +14,30 @@ from ddhmc_jax.search.discrete import DiscreteSearch
 from ddhmc_jax.search.modes import Basin, masses
 
 
-def unseen_mass(modes: list[Basin]) -> float:
+def unseen_mass(modes: list[Basin], listed: tuple = ()) -> float:
     """The mass that a search like this one would miss, judged from the modes that it hit seldom.
 
     A mode hit n times is missed by a repeat of the search with probability about exp(-n).
+    Under a ``listed`` symmetry, modes of one height are copies, and any of them finds the rest.
     """
-    return float(
-        masses(modes) @ (_from_random_start(modes) * np.exp([-max(m.hits, 1) for m in modes]))
+    heights = np.array([mode.logdensity for mode in modes])
+    are_copies = (
+        np.abs(heights[:, None] - heights) < 0.01 if listed else np.eye(len(modes), dtype=bool)
     )
+    hits, by_chance = (
+        are_copies @ [mode.hits for mode in modes],
+        ~(are_copies @ ~np.array(_from_random_start(modes))),
+    )
+    return float(masses(modes) @ (by_chance * np.exp(-np.maximum(hits, 1))))
 
 
 def _from_random_start(modes: list[Basin]) -> list[bool]:
-    """A mode owes nothing to luck if its discrete values set it apart, and all near were tried."""
+    """A mode owes nothing to luck if a scan found it, or if all discrete values near it were tried."""
     sharing = Counter(mode.fit.d.tobytes() for mode in modes)
-    return [not (mode.neighbours_tried and sharing[mode.fit.d.tobytes()] == 1) for mode in modes]
+    return [
+        not (m.is_scanned or (m.neighbours_tried and sharing[m.fit.d.tobytes()] == 1))
+        for m in modes
+    ]
 
 
 def mixture_size(needed: int, entries: int) -> int:
@@ -37,7 +48,9 @@ def mixture_size(needed: int, entries: int) -> int:
     return min(2 ** int(np.ceil(np.log2(needed))), most)
 
 
-def build_proposal(modes: list[Basin], discrete: DiscreteSearch, num_starts: int) -> Proposal:
+def build_proposal(
+    modes: list[Basin], discrete: DiscreteSearch, listed: tuple, **facts: Any
+) -> Proposal:
     is_dense = any(mode.fit.transport.is_dense for mode in modes)
     density, mass = discrete.density, masses(modes)
     entries = density.dim ** (1 + is_dense)
@@ -57,8 +70,8 @@ def build_proposal(modes: list[Basin], discrete: DiscreteSearch, num_starts: int
     record = SearchRecord(
         hits=np.pad([mode.hits for mode in kept], (1, 0)),
         from_random_start=np.pad(_from_random_start(modes)[: len(kept)], (1, 0)),
-        num_starts=np.asarray(num_starts),
-        unseen_mass=np.asarray(unseen_mass(modes) + mass[len(kept) :].sum()),
+        unseen_mass=np.asarray(unseen_mass(modes, listed) + mass[len(kept) :].sum()),
+        **{name: np.asarray(fact) for name, fact in facts.items()},
     )
     mixture = mixture_of(
         [mode.fit.transport for mode in kept],

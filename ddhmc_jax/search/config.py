@@ -4,13 +4,17 @@ A comment names the problem in ``tests/problems`` that suffers without its const
 arithmetic operations, never seconds, so that a seed always gives the same search.
 """
 
-MAX_STARTS, MAX_GUESSES = 2**20, 2**12
+MAX_STARTS, MAX_GUESSES, MAX_EFFORT = 2**20, 2**12, 1000
 
 # Evaluation
 OVERHEAD, OVERHEAD_A_DIMENSION = 1000, 200
 """The optimiser's own work for each evaluation, in operations."""
 WIDTHS = (5e4, 128), (5e5, 32), (float("inf"), 8)
 """Up to each cost, how many points are evaluated at once."""
+BATCH = 2**20
+"""The most numbers in a stack of points that the search holds at once."""
+WIDE_WORK, WIDEST = 2e7, 256
+"""The operations, and the most points, in one batch of values without gradients."""
 THREADED_COST = 5e5
 """Past this cost, a batch is cut in two, a half for each thread."""
 QUICK_WORK = 2e8
@@ -29,8 +33,59 @@ NOTHING_FOUND = 1024, 4e8
 ONE_MODE = 512, 4e8
 SEVERAL_MODES = 2048, 2e9
 MODES_MISSING = 16384, 2e10
+FEW_STARTS = 32
 ENOUGH_UNSEEN = 0.002
 """The estimated mass of unseen modes above which modes count as missing: planet."""
+
+# Scans and screens
+QUICK_SCAN, THOROUGH_SCAN, LONGEST_SCAN = 16, 128, 2**15
+"""Points along a coordinate: where all ascents met, where they did not, and on a rugged one."""
+QUICK_SCAN_WORK, SCAN_WORK, SCREEN_WORK = 2e7, 1.5e10, 6e10
+SEVERAL_HUMPS, RUGGED_HUMPS = 4, 32
+"""Along a coordinate: those that call for a fine scan, and for screens as well."""
+POINTS_PER_HUMP = 2
+LONGEST_NEWTON = 30.0
+"""In the mode's widths. One such step in the other coordinates shows a period's worth: tones."""
+SCANNED_STARTS, MOST_SCANNED_STARTS, SCREENED_STARTS = 8, 96, 64
+SCREENS_PER_POINT, MOST_SCREENS = 16, 2**20
+"""Blocks redrawn at random, for each point that a scan needs: decoy, transit."""
+NEAR, FAR = 2.0, 30.0
+"""In the mode's widths: how far a scan's hump, and a screened start, must lie from its centre."""
+LARGE_GAIN, MOST_CLIMBS = 8.0, 40
+"""A peak this many nats higher becomes the new base of the scans: tones, parts."""
+SCANNED_MODES = 3
+
+# Starts that the known modes do not explain
+SMALL_POOL, LARGE_POOL = 2**11, 2**18
+QUICK_POOL_WORK, POOL_WORK = 2e7, 2.5e9
+"""Where one mode is known, and where several are: unequal_modes."""
+SURPRISING_STARTS, MOST_SURPRISES = 16, 4
+
+# Tempering
+PARTICLES, TEMPERING_STAGES, TEMPERING_MOVES, TEMPERING_WORK = 512, 60, 8, 4e9
+TEMPERED_STARTS = 32
+
+# Symmetries
+MOST_SLOTS, MOST_SUBSETS = 64, 128
+DISTINCT_COPIES = 9.0
+"""The squared distance, in widths, at which a mode's image is another mode."""
+MOST_LISTED, LISTED_NON_GAUSSIANITY = 7, 6.0
+"""Up to this many copies, each that Gaussian, are listed, which compiles faster: labels."""
+FIRST_BASINS = 16
+"""Fitted before the symmetries are known, since the rest may all be copies: signs."""
+FEWEST_BLOCKS, MOST_OPTIONS = 3, 7
+BLOCK_MEMBER, BLOCK_SHARE = 0.3, 0.02
+"""A coordinate is in a block if it moves by this many widths, and this share of the most: wells."""
+BLOCK_MISFIT = 1.5
+"""In nats: how much the gain of a block's option may vary over the mode."""
+
+# Angles and steps
+MATTERS = 0.01
+DEEP_CUT = 3.0
+"""In nats. A circle is cut elsewhere if the density is this much lower there."""
+STEP_LANES, STEP_SHARE, SMALLEST_STEP = 32, 0.15, 0.1
+"""Segments in a mode, the share of them that must meet a step, and its height: steps, plateau."""
+NUM_BINS, MOST_STEPPED = 512, 256
 
 # L-BFGS
 MEMORY = 8

@@ -11,6 +11,7 @@ from ddhmc_jax.mcmc.config import MAX_ENUMERATED
 from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.discrete import Group
 from ddhmc_jax.mcmc.proposal import Proposal
+from ddhmc_jax.mcmc.reparameterisation import num_bins
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import Rows
 
@@ -53,7 +54,7 @@ class Domain:
                     1 if enumerable else 5
                 ) > members.size or colours.max() > 16:
                     continue
-                owners = _owners(terms, bases, group, size, colours, rng)
+                owners = term_owners(terms, bases, group, size, colours, rng)
                 if owners is not None:
                     group = group._replace(colours=colours, owners=owners)
                     break
@@ -67,6 +68,7 @@ def covers(proposal: Proposal, layout: Layout, ranges: PyTree) -> bool:
     for shape, values in layout.discrete_ranges(ranges):
         ends = (-np.inf, np.inf) if values is None else (values.start, values.stop)
         bounds.append(np.tile(ends, (math.prod(shape), 1)))
+    bounds.append(np.zeros((num_bins(proposal.maps), 2)))
     start, stop = np.concatenate(bounds).T
     return all(
         np.all(
@@ -80,7 +82,7 @@ def covers(proposal: Proposal, layout: Layout, ranges: PyTree) -> bool:
     )
 
 
-def _owners(
+def term_owners(
     terms: Terms,
     bases: Rows,
     group: Group,

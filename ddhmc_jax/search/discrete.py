@@ -29,11 +29,7 @@ class DiscreteSearch:
             self.defensive_distributions = ()
             return
 
-        def terms(*rows: np.ndarray) -> np.ndarray:
-            parts = density.in_batches(partial(density.program.mapped, "terms"), *rows)
-            return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
-
-        groups = starts.domain.plan(terms, bases, rng)
+        groups = starts.domain.plan(density.terms, bases, rng)
         seen = np.concatenate([starts.discrete_draws, bases.d])
         self.defensive_distributions = tuple(
             map(_defensive_distribution, (g.read(seen) for g in groups), self.sizes)
@@ -78,6 +74,21 @@ class DiscreteSearch:
                 self.groups, self.sizes, swept.conditionals, strict=True
             )
         )
+
+    def draws_near(
+        self, transport: Affine, distributions: tuple[Distribution, ...], count: int
+    ) -> Rows:
+        """Draws from a component, less its rare strays."""
+        x = transport.forward(self.rng.normal(size=(count, self.density.dim)))
+        d = np.zeros((count, self.density.layout.num_discrete), np.int32)
+        for group, own in zip(self.groups, distributions, strict=True):
+            uniforms = self.rng.uniform(RARE, 1 - RARE, (count, group.members.size))
+            if isinstance(own, Categorical):
+                values = np.sum(np.exp(own.log_probs).cumsum(-1) < uniforms[..., None], axis=-1)
+            else:
+                values = np.round(own.center + own.scale * np.log(uniforms / (1 - uniforms)))
+            d[:, group.members] = group.low + values
+        return Rows(x, d)
 
     @property
     def has_labels(self) -> bool:

@@ -6,11 +6,34 @@ from jaxtyping import Float
 from ddhmc_jax.mcmc.transports import Affine, diagonal
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import BatchedDensity, Rows
+from ddhmc_jax.search.lbfgs import lbfgs
+from ddhmc_jax.search.modes import ModeSet
+from ddhmc_jax.search.starts import Starts
 
 _MOMENTUM = 0.85
 _FIRST_RATE, _RATE_RANGE, _RATE_CUT, _RATE_GROWTH = 0.2, (1e-3, 0.3), 0.6, 1.1
 _SCALE_RATE = 0.1
 _LARGEST_FORCE, _FASTEST_SHRINKING = 3.0, 4.0
+
+
+def look_for_mass(starts: Starts, found: ModeSet, peaks: Rows, rng: np.random.Generator) -> Rows:
+    """Add variational fits, unless a Gaussian at the first peak fits well. Return their means."""
+    density, fitter, scale = starts.density, found.fitter, starts.scale
+    top = fitter.refine(fitter.at_peak(peaks.take(0), 0.01 * scale), found.dense, -np.inf)
+    if top.better.worst_non_gaussianity < config.NEARLY_GAUSSIAN:
+        return peaks.take(slice(0))
+    x = starts.screened(min(config.MEANFIELD_STARTS, density.width // 2)).x
+    if not len(x):
+        return peaks.take(slice(0))
+    d = peaks.d[np.arange(len(x)) % peaks.size]
+    transports = fit_meanfield(density, Rows(x, d), 0.1 * np.minimum(scale, 1), rng)
+    fits = list(map(fitter.evaluate, transports, d))
+    centers = Rows(np.stack([transport.center for transport in transports]), d)
+    x, logdensities = lbfgs(density, centers, 1e-2 * scale)
+    for index in np.argsort([-fit.elbo for fit in fits]):
+        if np.isfinite(logdensities[index]):
+            found.add_fit(fits[index], Rows(x[index], d[index]), logdensities[index])
+    return centers
 
 
 def fit_meanfield(

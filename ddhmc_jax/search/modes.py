@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import softmax
 
 from ddhmc_jax.mcmc.discrete import Distribution, discrete_log_prob
@@ -18,6 +20,15 @@ from ddhmc_jax.search.gaussian_fit import Fit, Fitter
 _SEGMENT = np.sin(np.linspace(0, np.pi / 2, 16))[:, None] ** 2
 
 
+class Peaks(NamedTuple):
+    """Where ascents ended. ``hits`` is one for a start from the prior, and otherwise zero."""
+
+    rows: Rows
+    logdensities: Float[np.ndarray, " rows"]
+    hits: Int[np.ndarray, " rows"]
+    is_scanned: Bool[np.ndarray, " rows"]
+
+
 @dataclass(eq=False)
 class Basin:
     """A peak with its local transport, the best fit to the mass around it, and the starts it drew.
@@ -25,6 +36,7 @@ class Basin:
     Attributes:
         log_discrete_mass: How much the discrete values near the peak's add to its log mass.
         neighbours_tried: Whether every neighbouring discrete value was tried, or None if none was.
+        is_scanned: Whether a scan or a screen found it, which does not rely on luck.
     """
 
     peak: Affine
@@ -34,6 +46,7 @@ class Basin:
     log_discrete_mass: float = 0.0
     hits: int = 0
     neighbours_tried: bool | None = None
+    is_scanned: bool = False
 
     @property
     def log_mass(self) -> float:
@@ -58,36 +71,58 @@ class ModeSet:
         """The log mass below which a basin does not matter."""
         return max((basin.log_mass for basin in self.basins), default=-np.inf) - config.NEGLIGIBLE
 
-    def add_peaks(
-        self, peaks: Rows, logdensities: Float[np.ndarray, " rows"], hit: bool = True
-    ) -> None:
-        """Count each peak as a hit on its basin, and fit the basins that are new."""
+    def add_peaks(self, peaks: Peaks, most: int | None = None) -> Peaks:
+        """Count each peak on its basin, and fit those that are new. Return those left unfitted."""
+        rows, logdensities, hits, is_scanned = peaks
         left = np.argsort(-logdensities)
         left = left[np.isfinite(logdensities[left])]
 
+        def credit(basin: Basin, own: np.ndarray) -> None:
+            basin.hits += int(hits[own].sum())
+            basin.is_scanned |= bool(is_scanned[own].any())
+
         def claim(basin: Basin, left: np.ndarray) -> np.ndarray:
-            own = np.sum(basin.peak.inverse(peaks.x[left]) ** 2, axis=1) < 1
-            own &= np.all(peaks.d[left] == basin.fit.d, axis=1)
-            basin.hits += hit * int(own.sum())
+            own = np.sum(basin.peak.inverse(rows.x[left]) ** 2, axis=1) < 1
+            own &= np.all(rows.d[left] == basin.fit.d, axis=1)
+            credit(basin, left[own])
             return left[~own]
 
         for basin in self.basins:
             left = claim(basin, left)
         negligible = 0
-        for _ in range(self.most_at_once):
+        for _ in range(most or self.most_at_once):
             if not len(left) or self.is_hopeless(logdensities[left[0]]):
                 break
-            basin = self._basin_of(peaks.take(left[0]), float(logdensities[left[0]]))
-            basin.hits += hit
+            basin = self._basin_of(rows.take(left[0]), float(logdensities[left[0]]))
+            credit(basin, left[:1])
             # A funnel's neck holds endless worthless peaks, so after a run of them, skip ahead.
             negligible = 0 if basin.log_mass > self.min_log_mass else negligible + 1
             left = claim(basin, left[math.ceil(1.4 ** max(negligible - config.PATIENCE, 0)) :])
+        return jax.tree.map(lambda column: column[left], peaks)
+
+    @property
+    def main(self) -> Basin:
+        return max(self.basins, key=lambda basin: basin.log_mass)
+
+    def keep(self, basins: list[Basin], others: Rows) -> None:
+        """Keep only these basins, with no hits, and fit any of the other centres that they lack."""
+        self.basins = basins
+        for basin in basins:
+            basin.hits = 0
+        for center in map(others.take, range(others.size)):
+            if not self._connected(center, basins, [basin.fit.transport for basin in basins]):
+                self._basin_of(center, self.density(center.x[None], center.d)[0][0])
 
     def is_hopeless(self, logdensity: float | np.ndarray) -> np.ndarray:
-        """Discrete values give countless low peaks, too many to fit just to weigh them."""
-        if not (self.discrete.groups and self.basins):
+        """A rugged density has countless low peaks, too many to fit just to weigh them.
+
+        Without discrete values a peak is hopeless only if it would be so at the prior's own width.
+        """
+        if not self.basins:
             return np.zeros_like(logdensity, bool)
         widest = max(basin.log_mass - basin.logdensity for basin in self.basins)
+        if not self.discrete.groups:
+            widest = max(widest, np.log(3 * self.scale).sum())
         return np.asarray(logdensity + widest + config.NEGLIGIBLE / 2 < self.min_log_mass)
 
     def add_fit(self, fit: Fit, peak: Rows, logdensity: float) -> None:
@@ -103,7 +138,7 @@ class ModeSet:
         """In many dimensions, pay for dense transports only where they make a Gaussian fit."""
         if not config.ALWAYS_DENSE < self.density.dim <= config.MAX_DENSE or self.dense:
             return
-        best = max(self.basins, key=lambda basin: basin.log_mass)
+        best = self.main
         fit = self.fitter.refine(best.fit, True, -np.inf)
         if fit.better.non_gaussianity < min(
             0.2 * best.fit.better.non_gaussianity, 0.1 * self.density.dim
@@ -126,6 +161,7 @@ class ModeSet:
                 modes.append(replace(basin))
                 continue
             twin.hits += basin.hits
+            twin.is_scanned |= basin.is_scanned
             if np.array_equal(twin.fit.d, basin.fit.d):
                 twin.fit = max(twin.fit, basin.fit, key=lambda fit: fit.elbo)
         return modes

@@ -7,7 +7,7 @@ from ddhmc_jax.mcmc.transports import Affine
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import BatchedDensity
 
-_NUDGE = 0.01
+_NUDGE = 1e-4
 
 
 class PrecisionError(ValueError):

@@ -3,10 +3,13 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import expit, logit
 
 from ddhmc_jax.search import config
-from ddhmc_jax.search.batched import BatchedDensity, Rows, Searchable, joined
+from ddhmc_jax.search.batched import BatchedDensity, Rows, Searchable, as_rows, joined
 from ddhmc_jax.search.dependence import Domain
+
+_KNOTS = np.array([-12, *range(-4, 5), 12], float)
 
 
 class Starts:
@@ -15,31 +18,54 @@ class Starts:
     The box rescues a prior so vague that its draws have no finite density.
 
     Attributes:
-        scale: The spread of the draws, which is the search's unit of length.
+        center, scale: Of the draws. The scale is the search's unit of length.
         discrete_draws: A sample of their discrete values.
+        effort: The factor on all the search's budgets.
     """
 
     def __init__(
-        self, model: Searchable, density: BatchedDensity, rng: np.random.Generator
+        self, model: Searchable, density: BatchedDensity, rng: np.random.Generator, effort: float
     ) -> None:
-        self.density, self.rng, self._prior = density, rng, model.prior
+        self.model, self.density, self.rng, self.effort = model, density, rng, effort
         self.domain = Domain(model.layout, model.ranges)
         x, self.discrete_draws = self.draw(256)
         x = x[np.isfinite(x).all(1)]
-        spread = (
-            np.ptp(np.quantile(x, [0.25, 0.75], 0), 0) / 1.349 if len(x) >= 16 and x.size else 0.0
-        )
-        self.scale = np.where(spread > 0, spread, np.ones(density.dim))
+        if len(x) < 16 or not x.size:
+            x = density.origin.x + rng.normal(size=(16, density.dim))
+        knots = np.quantile(x, expit(_KNOTS[1:-1]), axis=0) if x.size else x[: len(_KNOTS) - 2]
+        ends = knots[[0, -1]] + 4 * (knots[[0, -1]] - knots[[2, -3]])
+        self._knots = np.concatenate([ends[:1], knots, ends[1:]])
+        self.center, spread = self._knots[5], (self._knots[6] - self._knots[4]) / 1.23
+        self.scale = np.where(spread > 0, spread, 1.0)
+
+    def quantile(self, coordinates: np.ndarray | int, levels: np.ndarray) -> np.ndarray:
+        """Of each coordinate's draws, interpolated in the logit of the level."""
+        place = np.interp(logit(levels), _KNOTS, np.arange(len(_KNOTS)))
+        below = place.astype(int).clip(max=len(_KNOTS) - 2)
+        low, high = self._knots[below, coordinates], self._knots[below + 1, coordinates]
+        return low + (place - below) * (high - low)
 
     def draw(self, count: int) -> Rows:
-        if self._prior is not None:
+        return self.inward(self.draw_outer(count))
+
+    def inward(self, rows: Rows) -> Rows:
+        """Positions of the model as the user wrote it, as starts."""
+        x, d = rows
+        for step in self.model.maps:
+            x, d = step.start(x, d, self.rng)
+        return Rows(x.astype(float), d)
+
+    def draw_outer(self, count: int) -> Rows:
+        outer = self.model.outer
+        if outer.prior is not None:
             seeds = self.rng.integers(2**32, size=(count, 2), dtype=np.uint32)
-            x, d = self.density.in_batches(partial(self._prior.mapped, None), seeds)
+            x, d = self.density.in_batches(partial(outer.prior.mapped, None), seeds)
             return Rows(x.astype(float), d)
+        origin, domain = as_rows(outer.layout, outer.position), Domain(outer.layout, outer.ranges)
         reach = np.exp(self.rng.uniform(0, np.log(30), (count, 1)))
-        x, d = (a + reach * self.rng.normal(size=(count, a.size)) for a in self.density.origin)
-        sizes = self.domain.sizes
-        uniform = self.domain.low + self.rng.integers(np.maximum(sizes, 1), size=d.shape)
+        x, d = (a + reach * self.rng.normal(size=(count, a.size)) for a in origin)
+        sizes = domain.sizes
+        uniform = domain.low + self.rng.integers(np.maximum(sizes, 1), size=d.shape)
         return Rows(x, np.where(sizes > 0, uniform, d.round()).astype(np.int32))
 
     def screened(self, count: int) -> Rows:
