@@ -91,7 +91,9 @@ def search_model(traced: Traced, options: Options) -> tuple[Model, Launch]:
     with eagerly():
         try:
             if options.proposal is None:
-                model = replace(model, prior=trace_prior(model.layout, bound.draw_start))
+                model = replace(
+                    model, prior=trace_prior(model.layout, model.ranges, bound.draw_start)
+                )
             return launch(model, options)
         except PrecisionError as error:
             if improper := list(latents.improper):

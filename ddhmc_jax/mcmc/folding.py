@@ -62,20 +62,15 @@ def over_options(
 
 
 def in_frames(symmetries: tuple[Symmetry, ...], frames: Frames, target: Target) -> Target:
-    """``π ρ`` as a density of the canonical point. The dynamics feel only π: any force is exact."""
+    """π as a density of the canonical point."""
 
     def terms(x: Array, d: Array) -> list[Array]:
-        y, outer_d, log_rho = unfold(symmetries, frames, x, d)
-        return [*target.term_arrays(y, outer_d), log_rho]
+        return target.term_arrays(*unfold(symmetries, frames, x, d)[:2])
 
     def value_and_gradient(x: Array, d: Array) -> tuple[Float[Array, ""], Array]:
-        def there(x: Array) -> tuple[Array, tuple[Array, Array]]:
-            y, *rest = unfold(symmetries, frames, x, d)
-            return y, (rest[0], rest[1])
-
-        y, pull, (outer_d, log_rho) = jax.vjp(there, x, has_aux=True)
+        y, pull, outer_d = jax.vjp(lambda x: unfold(symmetries, frames, x, d)[:2], x, has_aux=True)
         value, gradient = target.value_and_gradient(y, outer_d)
-        return value + log_rho, pull(gradient)[0]
+        return value, pull(gradient)[0]
 
     return Target(terms, value_and_gradient)
 
@@ -88,5 +83,5 @@ def unfolded(symmetries: tuple[Symmetry, ...], frames: Frames, point: Point) -> 
             y = symmetry.undo(frame, y, point.d)[0]
         return y
 
-    y, d, log_rho = unfold(symmetries, frames, point.x, point.d)
-    return Point(y, d, point.logdensity - log_rho, jax.vjp(back, y)[1](point.gradient)[0])
+    y, d, _ = unfold(symmetries, frames, point.x, point.d)
+    return Point(y, d, point.logdensity, jax.vjp(back, y)[1](point.gradient)[0])

@@ -1,5 +1,7 @@
 """One iteration on flat arrays: a Gibbs sweep, symmetry moves, a jump and a local move."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +21,7 @@ from ddhmc_jax.mcmc.noise import Noise
 from ddhmc_jax.mcmc.nuts import nuts_move
 from ddhmc_jax.mcmc.proposal import DEFENSIVE, MAIN, Proposal
 from ddhmc_jax.mcmc.responsibility import Responsibility, responsibility
+from ddhmc_jax.mcmc.symmetries import unfold
 
 _JUMP, _LOCAL = 0, 1
 
@@ -94,21 +97,31 @@ def transition(
         d, logdensity, _ = sweep(target, proposal.groups, sizes, x, d, logdensity, noise.for_sweep)
     if not proposal.folded:
         point = target.point(x, d) if d.size else point
-        point, info = _jump_and_move(noise, point, target, proposal, with_nuts)
+        judge = partial(responsibility, proposal)
+        point, info = _jump_and_move(noise, point, target, proposal, judge, with_nuts)
         return point, info, point
     symmetries = jax.tree.map(jnp.asarray, proposal.folded)
     frames, x, d = fold(symmetries, target, x, d, logdensity, noise.for_symmetries)
+
+    def judge_with_frames(x: Array, d: Array) -> Responsibility:
+        found, log_rho = responsibility(proposal, x, d), unfold(symmetries, frames, x, d)[2]
+        return found._replace(log_correction=found.log_correction + log_rho)
+
     target = in_frames(symmetries, frames, target)
-    canonical, info = _jump_and_move(noise, target.point(x, d), target, proposal, with_nuts)
-    point = unfolded(symmetries, frames, canonical)
-    info = info._replace(energy=info.energy + (canonical.logdensity - point.logdensity))
-    return point, info, canonical
+    point = target.point(x, d)
+    canonical, info = _jump_and_move(noise, point, target, proposal, judge_with_frames, with_nuts)
+    return unfolded(symmetries, frames, canonical), info, canonical
 
 
 def _jump_and_move(
-    noise: Noise, point: Point, target: Target, proposal: Proposal, with_nuts: bool
+    noise: Noise,
+    point: Point,
+    target: Target,
+    proposal: Proposal,
+    judge: Callable[[Array, Array], Responsibility],
+    with_nuts: bool,
 ) -> tuple[Point, DDHMCInfo]:
-    responsibilities = responsibility(proposal, point.x, point.d)
+    responsibilities = judge(point.x, point.d)
     source = pick(responsibilities.log_prob, noise.choices[0])
     jump, stays, screened = _plan_jump(noise, proposal, source, point.d)
 
@@ -130,7 +143,7 @@ def _jump_and_move(
         move = split_move(target, proposal.transports, plan.path, chain.point, plan.momentum)
         move = run_if(by_nuts, by_no_u_turn, move) if with_nuts else move
         there = jnp.where(is_jump, jump.path.second.component, here)
-        arrival = take_row(responsibility(proposal, move.point.x, move.point.d), there)
+        arrival = take_row(judge(move.point.x, move.point.d), there)
         correction = arrival.log_correction - chain.responsibility.log_correction
         accepted = jnp.log(plan.threshold) < move.log_ratio + correction
 

@@ -112,7 +112,11 @@ def prepare(
     if is_traced(density):
         raise TracedDataError
     model = Model(
-        layout, position, ranges, density, sample_start and trace_prior(layout, sample_start)
+        layout,
+        position,
+        ranges,
+        density,
+        sample_start and trace_prior(layout, ranges, sample_start),
     )
     plan = Plan(
         seed=seed,

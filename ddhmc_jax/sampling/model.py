@@ -127,9 +127,10 @@ def _same(first: PyTree, second: PyTree) -> bool:
     return jax.tree.all(jax.tree.map(np.array_equal, first, second))
 
 
-def trace_prior(layout: Layout, draw: Callable[[PRNGKeyArray], PyTree]) -> Program:
+def trace_prior(layout: Layout, ranges: PyTree, draw: Callable[[PRNGKeyArray], PyTree]) -> Program:
     # JAX draws Poisson counts only from its own kind of key.
-    kind = "threefry2x32" if layout.num_discrete else QUICK
+    has_counts = any(values is None for _, values in layout.discrete_ranges(ranges))
+    kind = "threefry2x32" if has_counts else QUICK
 
     def from_seed(seed: Array) -> Any:
         position = draw(jax.random.wrap_key_data(seed, impl=kind))

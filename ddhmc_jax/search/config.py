@@ -127,6 +127,9 @@ PLAUSIBLE = 0.05
 """A value this much less likely than the best may need another transport: selection."""
 DISTRIBUTION_DRAWS = 128
 METROPOLIS_SWEEPS = 12
+SMOOTH_ORDER = 0.25
+"""Values are ordered if a step of one changes the density this much less than a leap: changes."""
+ORDERED_NEIGHBOURS = 48
 LARGEST_TABLE = 200_000
 
 # Precision

@@ -18,6 +18,8 @@ from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import Rows
 from ddhmc_jax.search.starts import Starts
 
+_ORDER_PROBES = 64
+
 
 class DiscreteSearch:
     def __init__(self, starts: Starts, bases: Rows, rng: np.random.Generator) -> None:
@@ -25,6 +27,7 @@ class DiscreteSearch:
         density = starts.density
         self.density, self.rng = density, rng
         self.sizes, self.groups = starts.domain.group_sizes, ()
+        self.is_ordered = np.zeros(density.layout.num_discrete, bool)
         if not self.sizes:
             self.defensive_distributions = ()
             return
@@ -40,6 +43,9 @@ class DiscreteSearch:
             else group
             for group, distribution in zip(groups, self.defensive_distributions, strict=True)
         )
+        for group, size in zip(self.groups, self.sizes, strict=True):
+            if size is not None and size > MAX_ENUMERATED:
+                self.is_ordered[group.members] = self._changes_smoothly(group, size, bases)
         self._uniforms = UNIFORMS_PER_ENTRY * density.layout.num_discrete
         self._sweep = partial(_sweep, density.program, cast(self.groups, density.dtype), self.sizes)
         few_values = all(size and size <= MAX_ENUMERATED for size in self.sizes)
@@ -48,6 +54,20 @@ class DiscreteSearch:
             g.members.size if g.owners is None else len(g.owners) * min(size or 5, MAX_ENUMERATED)
             for g, size in zip(self.groups, self.sizes, strict=True)
         )
+
+    def _changes_smoothly(self, group: Group, size: int, bases: Rows) -> bool:
+        """Whether neighbouring values have nearly the same density, as a change point's have."""
+        rows = bases.take(np.arange(_ORDER_PROBES) % bases.size)
+        entries, values = self.rng.integers([[group.members.size], [size - 1]], size=(2, rows.size))
+        heights = []
+        for offset in (0, 1):
+            rows.d[np.arange(rows.size), group.members[entries]] = (
+                group.low[entries] + values + offset
+            )
+            heights.append(self.density(*rows)[0])
+        near, far = heights[1] - heights[0], heights[0] - np.roll(heights[0], bases.size)
+        near, far = (np.abs(change[np.isfinite(change)]) for change in (near, far))
+        return bool(near.size and far.size and near.mean() < config.SMOOTH_ORDER * far.mean())
 
     def sweeps(self, rows: Rows, greedy: bool, repeats: int = 1) -> Swept:
         swept = Swept(rows.d, self.density(*rows)[0], ())
@@ -69,7 +89,9 @@ class DiscreteSearch:
         x = transport.forward(np.concatenate([noise, -noise]))
         swept = self.sweeps(Rows(x, np.tile(d, (count, 1))), greedy=False, repeats=2)
         return tuple(
-            _fitted_distribution(group, size, swept.d, conditionals, d)
+            _fitted_distribution(
+                group, size, swept.d, conditionals, d, self.is_ordered[group.members[0]]
+            )
             for group, size, conditionals in zip(
                 self.groups, self.sizes, swept.conditionals, strict=True
             )
@@ -104,9 +126,11 @@ class DiscreteSearch:
                 continue
             if isinstance(distribution, Categorical):
                 best = distribution.log_probs.max(1, keepdims=True)
-                entries, values = np.nonzero(
-                    distribution.log_probs < best + np.log(config.PLAUSIBLE)
-                )
+                stride = len(distribution.log_probs[0]) // config.ORDERED_NEIGHBOURS
+                stride = max(stride, 1) if self.is_ordered[group.members[0]] else 1
+                is_unlikely = distribution.log_probs < best + np.log(config.PLAUSIBLE)
+                entries, values = np.nonzero(is_unlikely[:, ::stride])
+                values *= stride
             else:
                 entries = np.tile(np.arange(group.members.size), 2)
                 steps = np.ceil(np.concatenate([-6 * distribution.scale, 6 * distribution.scale]))
@@ -144,16 +168,22 @@ def _fitted_distribution(
     draws: np.ndarray,
     conditionals: np.ndarray | None,
     d: np.ndarray,
+    is_ordered: bool,
 ) -> Distribution:
     values, entries = group.read(draws), np.arange(group.members.size)
     if size is None:
         return DiscreteLogistic(values.mean(0), 0.1 + 0.6 * values.std(0))
-    if conditionals is None:
+    if is_ordered:
+        # A kernel density estimate, since a few draws leave gaps among so many values.
+        bandwidth = 0.5 + np.ptp(np.quantile(values, [0.25, 0.75], axis=0), axis=0) / 4
+        gaps = (np.arange(size) - values[..., None]) / bandwidth[:, None]
+        shares = np.exp(-np.abs(gaps)).mean(0)
+    elif conditionals is None:
         shares = np.zeros((entries.size, size))
         np.add.at(shares, (entries, values), 1 / len(values))
     else:
         shares = conditionals.mean(0, dtype=float)
-    cut = config.PLAUSIBLE * shares.max(1)
+    cut = config.PLAUSIBLE * shares.max(1) / (10 if is_ordered else 1)
     shares[entries, group.read(d)] = np.maximum(shares[entries, group.read(d)], cut)
     if not _are_labels(group):
         # A seldom seen value may need another transport, so it is left to other components.

@@ -137,7 +137,7 @@ class Search:
                 scanned_mass = self.found.main.log_mass
             self.orbits.update()
             for rows in self._neighbourhoods.starts():
-                self._add(*ascend(self.discrete, rows, self.starts.scale))
+                self._add(*ascend(self.discrete, rows, self.starts.scale), is_scanned=True)
             while (size := self._next_round(num_starts)) > 0:
                 self._round(min(size, config.LARGEST_ROUND))
             if self.found.modes() and not self._vetted and self.density.dim:
@@ -234,7 +234,7 @@ class Search:
         if is_first and self.found.basins:
             self.found.consider_dense()
         for rows in () if is_first else self._neighbourhoods.starts():
-            self._add(*ascend(self.discrete, rows, self.starts.scale))
+            self._add(*ascend(self.discrete, rows, self.starts.scale), is_scanned=True)
         self.num_starts += size
         self._bar.set_postfix(peaks=len(self.found.basins), refresh=False)
 

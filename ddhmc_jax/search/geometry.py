@@ -97,7 +97,9 @@ def steps_in(starts: Starts, basin: Basin) -> Bins | None:
     shares = has_steps(each).reshape(density.dim, -1).mean(1)
     # The entries of a site share their bins, which keeps any symmetry among them.
     leaves = density.layout.leaf_of_coordinate()
-    if not len(coordinates := np.flatnonzero(shares > config.STEP_SHARE / 2)):
+    is_stepped = shares > config.STEP_SHARE / 2
+    is_stepped |= (np.bincount(leaves, is_stepped) > np.bincount(leaves) / 3)[leaves] & (shares > 0)
+    if not len(coordinates := np.flatnonzero(is_stepped)):
         return None
     peers = leaves[coordinates, None] == leaves[coordinates]
     loc, scale = (peers @ a[coordinates] / peers.sum(1) for a in (starts.center, starts.scale))

@@ -35,6 +35,7 @@ class Basin:
 
     Attributes:
         log_discrete_mass: How much the discrete values near the peak's add to its log mass.
+        variational_hits: Those of its hits that were variational fits.
         neighbours_tried: Whether every neighbouring discrete value was tried, or None if none was.
         is_scanned: Whether a scan or a screen found it, which does not rely on luck.
     """
@@ -45,6 +46,7 @@ class Basin:
     distributions: tuple[Distribution, ...] = ()
     log_discrete_mass: float = 0.0
     hits: int = 0
+    variational_hits: int = 0
     neighbours_tried: bool | None = None
     is_scanned: bool = False
 
@@ -84,14 +86,17 @@ class ModeSet:
         def claim(basin: Basin, left: np.ndarray) -> np.ndarray:
             own = np.sum(basin.peak.inverse(rows.x[left]) ** 2, axis=1) < 1
             own &= np.all(rows.d[left] == basin.fit.d, axis=1)
+            if self.discrete.is_ordered.any():
+                own |= self._is_within(basin, rows.take(left))
             credit(basin, left[own])
             return left[~own]
 
         for basin in self.basins:
             left = claim(basin, left)
-        negligible = 0
-        for _ in range(most or self.most_at_once):
-            if not len(left) or self.is_hopeless(logdensities[left[0]]):
+        negligible, most = 0, most or self.most_at_once
+        room = len(self.basins) + most
+        for _ in range(4 * most):
+            if not len(left) or len(self.basins) >= room or self.is_hopeless(logdensities[left[0]]):
                 break
             basin = self._basin_of(rows.take(left[0]), float(logdensities[left[0]]))
             credit(basin, left[:1])
@@ -104,14 +109,15 @@ class ModeSet:
     def main(self) -> Basin:
         return max(self.basins, key=lambda basin: basin.log_mass)
 
-    def keep(self, basins: list[Basin], others: Rows) -> None:
-        """Keep only these basins, with no hits, and fit any of the other centres that they lack."""
-        self.basins = basins
-        for basin in basins:
-            basin.hits = 0
-        for center in map(others.take, range(others.size)):
-            if not self._connected(center, basins, [basin.fit.transport for basin in basins]):
-                self._basin_of(center, self.density(center.x[None], center.d)[0][0])
+    def start_over(self, modes: list[Basin], images: Rows) -> None:
+        """Keep the main basin alone, and add the modes again by their centres' canonical images."""
+        self.basins = [replace(self.main, hits=0, variational_hits=0)]
+        for index, mode in enumerate(modes):
+            image, fits = images.take(index), [basin.fit.transport for basin in self.basins]
+            basin = self._connected(image, self.basins, fits)
+            basin = basin or self._basin_of(image, self.density(image.x[None], image.d)[0][0])
+            basin.hits += mode.variational_hits
+            basin.variational_hits += mode.variational_hits
 
     def is_hopeless(self, logdensity: float | np.ndarray) -> np.ndarray:
         """A rugged density has countless low peaks, too many to fit just to weigh them.
@@ -128,7 +134,7 @@ class ModeSet:
     def add_fit(self, fit: Fit, peak: Rows, logdensity: float) -> None:
         """Offer another fit to the basin of a peak."""
         basin = self._basin_of(peak, logdensity)
-        basin.hits += 1
+        basin.hits, basin.variational_hits = basin.hits + 1, basin.variational_hits + 1
         if fit.elbo > basin.fit.elbo - self.density.dim - config.NEGLIGIBLE:
             fit = self.fitter.refine(fit, self.dense, max(self._min_fit_mass, basin.fit.elbo))
             if fit.elbo > basin.fit.elbo:
@@ -161,6 +167,7 @@ class ModeSet:
                 modes.append(replace(basin))
                 continue
             twin.hits += basin.hits
+            twin.variational_hits += basin.variational_hits
             twin.is_scanned |= basin.is_scanned
             if np.array_equal(twin.fit.d, basin.fit.d):
                 twin.fit = max(twin.fit, basin.fit, key=lambda fit: fit.elbo)
@@ -195,6 +202,14 @@ class ModeSet:
             )
         return basin
 
+    def _is_within(self, basin: Basin, rows: Rows) -> Bool[np.ndarray, " rows"]:
+        """Each value of an ordered entry has a peak of its own, but those nearby share a mode."""
+        is_near = np.sum(basin.fit.transport.inverse(rows.x) ** 2, axis=1) < self.density.dim + 4
+        is_near &= np.all((rows.d == basin.fit.d) | self.discrete.is_ordered, axis=1)
+        for index in np.flatnonzero(is_near):
+            is_near[index] = self._discrete_log_prob(basin, rows.d[index])[1]
+        return is_near
+
     def _adopt(self, basin: Basin, fit: Fit) -> None:
         basin.fit, basin.distributions = fit, self.discrete.distributions_near(fit.transport, fit.d)
         basin.log_discrete_mass = -float(self._discrete_log_prob(basin, fit.d)[0])
@@ -218,6 +233,11 @@ class ModeSet:
             return None
         nearest = np.nanargmin(distances)
         basin, transport = basins[nearest], transports[nearest]
+        if np.any((point.d != basin.fit.d) & self.discrete.is_ordered):
+            # No valley in x parts an ordered entry's values, however far apart their peaks are.
+            ordered = Rows(point.x, np.where(self.discrete.is_ordered, point.d, basin.fit.d))
+            if not self._is_within(basin, ordered.take(np.newaxis))[0]:
+                return None
         values, _ = self.density(point.x + _SEGMENT * (transport.center - point.x), basin.fit.d)
         rims = np.minimum(np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1])
         joined = np.all(values >= rims - config.SHALLOW_VALLEY) and self._has_same_widths(
@@ -227,7 +247,7 @@ class ModeSet:
 
     def _has_same_widths(self, basin: Basin, d: Int[np.ndarray, " discrete"]) -> bool:
         """An indicator can leave a peak in place and still free or pin a coordinate."""
-        if np.array_equal(d, basin.fit.d) or not self.density.dim:
+        if np.all((d == basin.fit.d) | self.discrete.is_ordered) or not self.density.dim:
             return True
         own, other = (
             self.fitter.evaluate(basin.peak, v).better.transport.scale for v in (basin.fit.d, d)

@@ -17,7 +17,7 @@ from ddhmc_jax.search.dependence import Domain
 from ddhmc_jax.search.lbfgs import lbfgs
 from ddhmc_jax.search.modes import Basin, ModeSet, Peaks
 from ddhmc_jax.search.outward import widths_of
-from ddhmc_jax.search.permutations import about, find_permutations
+from ddhmc_jax.search.permutations import about_mode, find_permutations
 
 _DRAWS, _MOST_MASKS = 64, 32
 _MOST_PEAKS, _BLOCK_PASSES = 4096, 4
@@ -97,10 +97,7 @@ class Orbits:
             else sign_flips(density, main, np.concatenate([masks, *(m[:1] for m in slots)]), rng)
         )
         flipped = np.any([np.zeros(density.dim), *(option.support for option in options)], axis=0)
-        found: list[Symmetry] = [
-            p for one in self._permutations if (p := about(one, draws, flipped))
-        ]
-
+        found: list[Symmetry] = [*about_mode(self._permutations, draws, flipped)]
         if density.dim and (len(self._found.modes()) > config.MOST_LISTED or self.folded):
             options = self._with_block_options(main, tuple(found), options, peaks)
         if options:
@@ -127,11 +124,11 @@ class Orbits:
 
     def _fold(self, symmetries: tuple[Symmetry, ...], modes: list[Basin]) -> None:
         self.folded, self.listed = symmetries, ()
-        found, main = self._found, self._found.main
+        found = self._found
         centers = Rows(
             np.stack([m.fit.transport.center for m in modes]), np.stack([m.fit.d for m in modes])
         )
-        found.keep([main], canonical(found.density, symmetries, centers))
+        found.start_over(modes, canonical(found.density, symmetries, centers))
         found.add_peaks(self._canonical(_joined(self._peaks), symmetries))
 
     def _canonical(self, peaks: Peaks, symmetries: tuple[Symmetry, ...]) -> Peaks:

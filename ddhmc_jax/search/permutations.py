@@ -14,6 +14,7 @@ from ddhmc_jax.search.batched import BatchedDensity, Rows
 from ddhmc_jax.search.dependence import Domain
 
 _AXIS, _SIMPLEX, _LABEL = range(3)
+_POINTS = 3
 
 
 class _Part(NamedTuple):
@@ -25,19 +26,19 @@ class _Part(NamedTuple):
 
 
 def find_permutations(density: BatchedDensity, domain: Domain, points: Rows) -> list[Permutation]:
-    """Try a swap and a cycle on every set of parts of one size, at two points, smallest first.
+    """Try a swap and a cycle on every set of parts of one size, at a few points, smallest first.
 
-    They describe no mode yet: ``about`` does that.
+    They describe no mode yet: ``about_mode`` does that.
     """
     layout, found = density.layout, []
-    points = points.take(slice(2))
+    points = points.take(slice(_POINTS))
     heights = density(*points)[0]
     tolerance = 1e-3 + 64 * np.finfo(density.dtype).eps * np.abs(heights)
     lengths = {
         length + extra for leaf in layout.leaves for length in leaf.shape for extra in (0, 1)
     }
     for size in sorted(lengths & set(range(2, config.MOST_SLOTS + 1))):
-        parts, used = list(_parts(layout, domain, size)), set()
+        parts = list(_parts(layout, domain, size))
         subsets = list(islice(_subsets(parts), config.MOST_SUBSETS))
         if not (trials := [_permutation(layout, domain, size, subset) for subset in subsets]):
             continue
@@ -51,13 +52,24 @@ def find_permutations(density: BatchedDensity, domain: Domain, points: Rows) -> 
         values = density(*map(np.stack, zip(*images, strict=True)))[0].reshape(len(trials), 2, -1)
         holds = np.all(np.abs(values - heights) < tolerance, (1, 2))
         for index in sorted(np.flatnonzero(holds), key=lambda index: len(subsets[index])):
-            if used.isdisjoint(subsets[index]) and trials[index].features.size:
-                used.update(subsets[index])
+            if trials[index].features.size:
                 found.append(trials[index])
     return found
 
 
-def about(permutation: Permutation, draws: Rows, flipped: np.ndarray) -> Permutation | None:
+def about_mode(
+    permutations: list[Permutation], draws: Rows, flipped: np.ndarray
+) -> Iterator[Permutation]:
+    """Those that move a mode elsewhere, leaving out any that overlaps a smaller one."""
+    used: set[tuple[int, int]] = set()
+    for permutation in permutations:
+        own = {(permutation.size, feature) for feature in permutation.features[0].tolist()}
+        if used.isdisjoint(own) and (described := _about(permutation, draws, flipped)):
+            used |= own
+            yield described
+
+
+def _about(permutation: Permutation, draws: Rows, flipped: np.ndarray) -> Permutation | None:
     """With the slots described by draws from a mode, or None if that mode is its own image.
 
     ``flipped`` marks the coordinates whose sign does not tell slots apart.
