@@ -83,12 +83,10 @@ def in_threads(
 
 
 @contextmanager
-def meanwhile(work: Callable[[], object]) -> Iterator[None]:
-    """Compile on a spare core while the block runs. Any error is left to the real call."""
+def spare_core() -> Iterator[Callable[..., object]]:
+    """Gives a function that starts a call there, to compile it. Errors are left to the real call."""
     with ThreadPoolExecutor(1) as pool:
-        if num_cores() > 1:
-            pool.submit(_with_settings(work))
-        yield
+        yield lambda work, *args: num_cores() > 1 and pool.submit(_with_settings(work), *args)
 
 
 def one_blas_thread() -> Any:

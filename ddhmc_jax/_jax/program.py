@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from ddhmc_jax._jax import jaxprs
 from ddhmc_jax._jax.compat import (
+    LIGHTLY_OPTIMISED,
     UNOPTIMISED,
     Jaxpr,
     current_values,
@@ -86,6 +87,15 @@ class Program:
         inputs = self.code.jaxpr.invars[len(self.data) :]
         return [np.zeros(variable.aval.shape, variable.aval.dtype) for variable in inputs]
 
+    def count_reads(self, output: str) -> list[int]:
+        """For each leaf of an output, how many of the operations it needs read the first argument."""
+        jaxpr, counts = self.code.part(output)[0], []
+        for wanted in np.eye(len(jaxpr.outvars), dtype=bool).tolist():
+            own = dce_jaxpr(jaxpr, wanted, instantiate=True)[0]
+            first = own.invars[len(self.data)]
+            counts.append(sum(any(atom is first for atom in step.invars) for step in own.eqns))
+        return counts
+
     def cost(self, output: str | None = None) -> float:
         """The arithmetic of one call, less the work on the data alone."""
         if output not in self.code.costs:
@@ -136,7 +146,7 @@ def _compiled(output: str | None, optimised: bool, spread: bool) -> Callable[...
 
     if spread:
         return in_shares(mapped)
-    return jax.jit(mapped, compiler_options=None if optimised else UNOPTIMISED)
+    return jax.jit(mapped, compiler_options=LIGHTLY_OPTIMISED if optimised else UNOPTIMISED)
 
 
 class Pinned:

@@ -306,7 +306,7 @@ _called = jax.jit(lambda program, z: program.bind()(z))
 
 @jax.jit
 def _point(density: Program, inner: Program, maps: tuple, x: Any, d: Any) -> Any:
-    return target_of(inner).point(*inward(maps, density.bind("terms"), x, d))
+    return target_of(inner).point(*inward(maps, density, x, d))
 
 
 def _overridden(position: Values, params: Values) -> Values:

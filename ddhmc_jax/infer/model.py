@@ -24,6 +24,8 @@ Site = Mapping[str, Any]
 Trace = dict[str, Site]
 Values = dict[str, Any]
 
+_LOCATION_SCALE = dist.StudentT | dist.Cauchy | dist.Laplace | dist.Logistic | dist.Gumbel
+
 
 class Latents(NamedTuple):
     """What an abstract trace shows.
@@ -68,9 +70,12 @@ class BoundModel:
         samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
         terms = {name: _log_terms(site) for name, site in samples.items()}
         priors = [terms[name] for site in z for name in (site, f"_{site}_log_det") if name in terms]
+        gaussian = [gaussian_term(trace[name], terms) for name in sorted(z)]
         return {
             "terms": terms,
             "log_prior": sum(term.sum() for term in priors),
+            "gaussian_sites": gaussian,
+            "gaussian": jnp.array(gaussian, float),
             "values": {
                 n: s["value"] for n, s in trace.items() if n in z or s["type"] == "deterministic"
             },
@@ -155,6 +160,22 @@ def unwrapped(distribution: Any) -> list[Any]:
     wrappers = dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution
     inner = unwrapped(distribution.base_dist) if issubclass(type(distribution), wrappers) else []
     return [distribution, *inner]
+
+
+def gaussian_term(site: Site, terms: Values) -> Any:
+    """The site's log prior if it may be Gaussian once unconstrained, and otherwise zero.
+
+    Another location-scale prior gives that of the normal with its location and scale.
+    """
+    name, prior = site["name"], unwrapped(site["fn"])[-1]
+    if isinstance(prior, _LOCATION_SCALE):
+        return -0.5 * jnp.sum(((site["value"] - prior.loc) / prior.scale) ** 2)
+    support = prior.support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if support is not constraints.real and not isinstance(prior, dist.LogNormal):
+        return 0.0
+    return terms[name].sum() + jnp.sum(terms.get(f"_{name}_log_det", 0.0))
 
 
 def _plates(site: Site) -> list[str]:

@@ -76,11 +76,11 @@ def sample(
         return driver.run(partial(logdensity.prepare, model, *args, seed, **kwargs), [seed], goal)
     kernel = model if isinstance(model, DDHMC) else DDHMC(model)
 
-    def prepare() -> tuple[Model, Options, Callable[[], tuple[Model, Launch]]]:
+    def prepare() -> tuple[Model, Options, Callable[[Options], tuple[Model, Launch]]]:
         traced = trace_model(BoundModel(kernel.model, args, kwargs))
         options = options_for(traced, kernel.settings)
         options = replace(options, plan=options.plan._replace(seed=[options.plan.seed, seed]))
-        return traced.model, options, partial(search_model, traced, options)
+        return traced.model, options, partial(search_model, traced)
 
     return driver.run(prepare, [seed], goal)
 

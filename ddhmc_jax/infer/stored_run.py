@@ -103,8 +103,9 @@ class StoredRun:
 
 def _reporting(model: Model, postprocess_fn: Any) -> Model:
     def values(x: Any, d: Any) -> dict[str, Any]:
-        x, d = model.density.bind("outer")(x, d)[:2] if model.maps else (x, d)
-        return {"values": postprocess_fn(model.outer.layout.merge(x, d))}
+        x, d, log_det = model.density.bind("outer")(x, d) if model.maps else (x, d, 0.0)
+        values = postprocess_fn(model.outer.layout.merge(x, d))
+        return {"values": values, "report": (values, log_det)}
 
     if postprocess_fn is None:
         return model

@@ -16,6 +16,7 @@ from ddhmc_jax.lds.identification import SparseFit
 from ddhmc_jax.lds.system import LDS
 from ddhmc_jax.mcmc.density import Point
 from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Group, Surrogate
+from ddhmc_jax.mcmc.hierarchy import Chains, Groups, Hierarchy, Splines
 from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
 from ddhmc_jax.mcmc.reparameterisation import Bins, Circles
 from ddhmc_jax.mcmc.symmetries import Axes, Blocks, Permutation
@@ -56,6 +57,13 @@ RECORDS = {
         SearchRecord,
         "hits by_luck=from_random_start num_starts unseen_mass is_cut_short tempered_evidence",
     ),
+    "Hierarchy": _record(
+        Hierarchy,
+        "parts border coupling sites center anchor slope scales log_gains drifts splines",
+    ),
+    "Groups": _record(Groups, "places curvature"),
+    "Chains": _record(Chains, "places curvature"),
+    "Splines": _record(Splines, "lowest slopes"),
     "Circles": _record(Circles, "coordinates cuts is_periodic"),
     "Bins": _record(Bins, "coordinates loc scale count"),
     "Axes": _record(Axes, "slots strides"),

@@ -68,7 +68,7 @@ def step(
     # The state holds only the outer point, so each end of the step costs one more gradient.
     density = trace_density(layout, lambda position: {"terms": logdensity_fn(position)})
     inner = reparameterised(density, proposal.maps)
-    start = target_of(inner).point(*inward(proposal.maps, target.term_arrays, point.x, point.d))
+    start = target_of(inner).point(*inward(proposal.maps, density, point.x, point.d))
     end, info, canonical = transition(noise, start, target_of(inner), proposal)
     point = target.point(*inner.bind("outer")(end.x, end.d)[:2])
     info = info._replace(num_integration_steps=info.num_integration_steps + 2)

@@ -4,6 +4,7 @@ Each map takes inner values ``(x, d)`` to outer ones, with the terms of its log 
 ``start`` turns a stack of outer NumPy positions into starts for the search.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,8 @@ from jaxtyping import Array, Bool, Float, Int
 from ddhmc_jax._jax.compat import AnyArray, namespace, special
 from ddhmc_jax._jax.control import assign
 from ddhmc_jax._jax.program import Program
-from ddhmc_jax.mcmc.density import FlatTerms
+from ddhmc_jax.mcmc.density import total
+from ddhmc_jax.mcmc.hierarchy import Hierarchy
 
 Reals = Float[AnyArray, "*batch dim"]
 Integers = Int[AnyArray, "*batch discrete"]
@@ -34,7 +36,7 @@ class Circles(NamedTuple):
     cuts: Float[AnyArray, " angles"]
     is_periodic: Bool[AnyArray, " angles"]
 
-    def forward(self, _: FlatTerms, x: Array, d: Array) -> tuple[Array, Array, Array]:
+    def forward(self, _: Any, x: Array, d: Array) -> tuple[Array, Array, Array]:
         inner = x[self.coordinates]
         turns = jax.nn.sigmoid(inner) + self.cuts
         share = _open(turns % 1)
@@ -43,7 +45,7 @@ class Circles(NamedTuple):
         log_det = jnp.log(stretch) - jax.nn.softplus(inner) - jax.nn.softplus(-inner)
         return x.at[self.coordinates].set(outer), d, log_det
 
-    def inverse(self, _: FlatTerms | None, x: Reals, d: Integers) -> tuple[Reals, Integers]:
+    def inverse(self, _: Any, x: Reals, d: Integers) -> tuple[Reals, Integers]:
         xp, functions, outer = namespace(self, x), special(self, x), x[..., self.coordinates]
         turns = xp.where(self.is_periodic, outer / (2 * np.pi), functions.expit(outer))
         return assign(x, self.coordinates, functions.logit(_open((turns - self.cuts) % 1))), d
@@ -64,7 +66,7 @@ class Bins(NamedTuple):
     scale: Float[AnyArray, " stepped"]
     count: Int[AnyArray, ""]
 
-    def forward(self, _: FlatTerms, x: Array, d: Array) -> tuple[Array, Array, Array]:
+    def forward(self, _: Any, x: Array, d: Array) -> tuple[Array, Array, Array]:
         inner, (d, bins) = x[self.coordinates], jnp.split(d, [d.size - self.coordinates.size])
         share = _open((bins + jax.scipy.special.ndtr(inner)) / self.count)
         outer = self.loc + self.scale * (jnp.log(share) - jnp.log1p(-share))
@@ -72,7 +74,7 @@ class Bins(NamedTuple):
         log_det = jnp.where((bins >= 0) & (bins < self.count), jnp.log(stretch), -jnp.inf)
         return x.at[self.coordinates].set(outer), d, log_det - inner**2 / 2
 
-    def inverse(self, _: FlatTerms | None, x: Reals, d: Integers) -> tuple[Reals, Integers]:
+    def inverse(self, _: Any, x: Reals, d: Integers) -> tuple[Reals, Integers]:
         xp, functions = namespace(self, x), special(self, x)
         place = functions.expit((x[..., self.coordinates] - self.loc) / self.scale) * self.count
         bins = xp.floor(place).clip(0, self.count - 1)
@@ -83,27 +85,17 @@ class Bins(NamedTuple):
         return self.inverse(None, x, d)
 
 
-Map = Circles | Bins
+Map = Hierarchy | Circles | Bins
 
 
 def num_bins(maps: tuple[Map, ...]) -> int:
     return sum(step.coordinates.shape[-1] for step in maps if isinstance(step, Bins))
 
 
-def outward(
-    maps: tuple[Map, ...], terms: FlatTerms, x: Array, d: Array
-) -> tuple[Array, Array, list[Array]]:
-    """``maps`` come outermost first. ``terms`` are those of the outer density."""
-    log_dets = []
-    for step in reversed(jax.tree.map(jnp.asarray, maps)):
-        x, d, log_det = step.forward(terms, x, d)
-        log_dets.append(log_det)
-    return x, d, log_dets
-
-
-def inward(maps: tuple[Map, ...], terms: FlatTerms, x: Array, d: Array) -> tuple[Array, Array]:
+def inward(maps: tuple[Map, ...], density: Program, x: Array, d: Array) -> tuple[Array, Array]:
+    """``maps`` come outermost first, and ``density`` is the outer one."""
     for step in jax.tree.map(jnp.asarray, maps):
-        x, d = step.inverse(terms, x, d)
+        x, d = step.inverse(_gaussian_terms(density, step), x, d)
     return x, d
 
 
@@ -111,28 +103,43 @@ def reparameterised(density: Program, maps: tuple[Map, ...]) -> Program:
     """The density of the inner values. Its ``"outer"`` are ``(x, d)`` and the log Jacobian."""
     if not maps:
         return density
-
-    def outputs(x: Array, d: Array) -> dict[str, Any]:
-        def there(x: Array) -> tuple[tuple[Array, Array], tuple[Array, list[Array]]]:
-            outer, outer_d, log_dets = outward(maps, density.bind("terms"), x, d)
-            return (outer, sum(part.sum() for part in log_dets)), (outer_d, log_dets)  # pyright: ignore[reportReturnType]
-
-        (outer, log_det), pull, (outer_d, log_dets) = jax.vjp(there, x, has_aux=True)
-        found = density.bind()(outer, outer_d)
-        value, gradient = found["gradient"]
-        shifted = {name: found[name] for name in ("logdensity", "split") if name in found}
-        return (
-            found
-            | jax.tree.map(lambda term: term + log_det, shifted)
-            | {
-                "terms": [*found["terms"], *log_dets],
-                "gradient": (value + log_det, pull((gradient, jnp.ones_like(log_det)))[0]),
-                "outer": (outer, outer_d, log_det),
-            }
-        )
-
     x, d = density.examples
-    return Program.trace(outputs, x, np.zeros(d.size + num_bins(maps), np.int32))
+    return Program.trace(
+        partial(_outputs, density, maps), x, np.zeros(d.size + num_bins(maps), np.int32)
+    )
+
+
+@jax.jit(inline=True)
+def _outputs(density: Program, maps: tuple[Map, ...], x: Array, d: Array) -> dict[str, Any]:
+    def outward(x: Array) -> tuple[tuple[Array, Array], tuple[Array, list[Array]]]:
+        outer_d, log_dets = d, []
+        for step in reversed(maps):
+            x, outer_d, log_det = step.forward(_gaussian_terms(density, step), x, outer_d)
+            log_dets.append(log_det)
+        return (x, total(log_dets, x.dtype)), (outer_d, log_dets)
+
+    (outer, log_det), pull, (outer_d, log_dets) = jax.vjp(outward, x, has_aux=True)
+    found = density.bind()(outer, outer_d)
+    value, gradient = found["gradient"]
+    shifted = {name: found[name] for name in ("logdensity", "split") if name in found}
+    found |= jax.tree.map(lambda term: term + log_det, shifted)
+    return found | {
+        "terms": [*found["terms"], *log_dets],
+        "gradient": (value + log_det, pull((gradient, jnp.ones_like(log_det)))[0]),
+        "outer": (outer, outer_d, log_det),
+        "report": (found.get("values"), log_det),
+    }
+
+
+def _gaussian_terms(density: Program, step: Map) -> Any:
+    if not isinstance(step, Hierarchy):
+        return None
+    if "gaussian" not in density.code.shapes:
+        raise ValueError(
+            "`proposal` was found for a hierarchical NumPyro model, and needs that model's priors. "
+            "For a plain log density, call `find_proposal`."
+        )
+    return density.bind("gaussian")
 
 
 def _open(share: AnyArray) -> AnyArray:

@@ -162,12 +162,12 @@ class Chains:
             yield whole if self._hosts == 1 else from_each_host(whole).sum(0, whole.dtype)
 
 
-def compile_ahead(model: Model, num_chains: int) -> None:
+def compile_ahead(num_chains: int, model: Model) -> None:
     """Compile the loop for the commonest outcome of a search: a few modes, and no NUTS."""
-    dim, dtype = model.layout.dim, model.layout.dtype
-    if dim <= ALWAYS_DENSE and not model.layout.num_discrete:
-        proposal = Proposal.from_gaussians(np.zeros((1, dim)), np.eye(dim)[None])
-        proposal = cast(resized(proposal, mixture_size(2, dim**2), True), dtype)
+    dim, dtype, is_dense = model.layout.dim, model.layout.dtype, model.layout.dim <= ALWAYS_DENSE
+    if (is_dense or model.maps) and not model.layout.num_discrete:
+        proposal = Proposal.from_gaussians(np.zeros((1, dim)), np.ones((1, dim)))
+        proposal = cast(resized(proposal, mixture_size(2, dim ** (1 + is_dense)), is_dense), dtype)
         x, d = (column[None] for column in model.layout.zeros())
         state = first_state(Launch(proposal, Point(x, d, x[:, 0], x)), num_chains, [0])
         Chains(model, state, [0], 0.0).compile()

@@ -4,11 +4,13 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
+from ddhmc_jax._jax.devices import in_threads, num_cores
+
 Series = Float[np.ndarray, "columns chains draws"]
 PerColumn = Float[np.ndarray, " columns"]
 
-_BATCH_NUMBERS = 2**21
-_TAILS = 0.05, 0.95
+_BATCH_NUMBERS = 2**18
+_LEVELS = 0.05, 0.5, 0.95
 
 
 def worst_ess_and_rhat(draws: Float[np.ndarray, "chains draws columns"]) -> tuple[float, float]:
@@ -20,19 +22,20 @@ def worst_ess_and_rhat(draws: Float[np.ndarray, "chains draws columns"]) -> tupl
     chains, count, columns = draws.shape
     if count < 8:
         return 0.0, np.inf
-    ess, rhat, width = float(chains * count), 1.0, max(_BATCH_NUMBERS // (chains * count), 1)
-    for start in range(0, columns, width):
+    width = max(min(_BATCH_NUMBERS // (chains * count), -(-columns // num_cores())), 4)
+
+    def worst(start: int) -> tuple[float, float]:
         series = _split(np.moveaxis(draws[..., start : start + width], -1, 0).astype(float))
         normal, ordered = _rank_normalised(series)
-        low, middle, high = (
-            ordered[:, int(q * ordered.shape[1]), None, None] for q in (_TAILS[0], 0.5, _TAILS[1])
-        )
+        low, middle, high = (ordered[:, int(q * ordered.shape[1]), None, None] for q in _LEVELS)
         folded = _rank_normalised(np.abs(series - middle))[0]
         with np.errstate(all="ignore"):
             sizes = effective_sizes(np.concatenate([normal, series <= low, series <= high]))
             ratios = np.concatenate([_rhat(normal), _rhat(folded)])
-        ess, rhat = np.fmin.reduce(sizes, initial=ess), np.fmax.reduce(ratios, initial=rhat)
-    return float(ess), float(rhat)
+        return np.fmin.reduce(sizes, initial=chains * count), np.fmax.reduce(ratios, initial=1)
+
+    ess, rhat = np.transpose(in_threads(worst, range(0, columns, width)))
+    return float(ess.min()), float(rhat.max())
 
 
 def effective_size(draws: Float[np.ndarray, "chains draws"]) -> float:

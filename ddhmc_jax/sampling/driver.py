@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +12,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ddhmc_jax._jax.compat import real_dtype
-from ddhmc_jax._jax.devices import from_each_host, meanwhile
+from ddhmc_jax._jax.devices import from_each_host, spare_core
 from ddhmc_jax._progress import progress
 from ddhmc_jax.adaptation import config
 from ddhmc_jax.sampling.chains import Chains, Draws, compile_ahead, first_state
@@ -35,7 +37,7 @@ _MARGIN, _MOST_GROWTH = 1.1, 8
 _BATCH_SECONDS, _BATCH_BYTES = 1.0, 2**26
 _MOST_CHECKED = 2000
 
-Prepare = Callable[[], tuple[Model, Options, Callable[[], tuple[Model, Launch]]]]
+Prepare = Callable[[], tuple[Model, Options, Callable[[Options], tuple[Model, Launch]]]]
 """Traces a model, and gives the function that searches it."""
 
 
@@ -60,8 +62,9 @@ def run(prepare: Prepare, seed: list[int], goal: Goal) -> Result:
 
     def searched() -> tuple[Model, Options, Launch]:
         model, options, search = prepare()
-        with meanwhile(lambda: compile_ahead(model, goal.num_chains)):
-            model, launch = search()
+        with spare_core() as begin:
+            plan = options.plan._replace(announce=partial(begin, compile_ahead, goal.num_chains))
+            model, launch = search(replace(options, plan=plan))
         return model, options, launch
 
     prepared = None
@@ -95,10 +98,9 @@ def kept(model: Model, chains: Chains, draws: Draws) -> Batch:
     flat = Rows(
         *(column.reshape(math.prod(shape), -1 if column.size else 0) for column in positions)
     )
-    samples = jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), model.values(flat))
+    samples, log_dets = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), model.report(flat))
     statistics = statistics_of(draws, chains.state.warmup.proposal)
-    if chains.model.maps:
-        statistics["potential_energy"] += np.reshape(chains.model.log_dets(flat), shape)
+    statistics["potential_energy"] += log_dets
     return Batch(samples, statistics, positions)
 
 

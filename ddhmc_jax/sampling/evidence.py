@@ -74,9 +74,7 @@ def log_evidence(mcmc: Any, *, seed: int = 0) -> Evidence:
 def _estimate(result: Result, model: Model, rng: np.random.Generator) -> Evidence:
     recorded = -np.asarray(result.statistics["potential_energy"], float)
     positions, proposal = result.flat_positions(), result.proposal._replace(search=None)
-    recorded = recorded + np.reshape(
-        model.log_dets(positions) + 0 * recorded.ravel(), recorded.shape
-    )
+    recorded += model.report(positions)[1].reshape(recorded.shape) if model.maps else 0
     frames = [rng.uniform(1e-7, 1 - 1e-7, (recorded.size, 2, s.size)) for s in proposal.folded]
     noise = mixture_noise(proposal, recorded.size, rng)
     rows = cast((positions, noise, frames), model.layout.dtype)

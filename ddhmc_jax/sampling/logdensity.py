@@ -66,7 +66,7 @@ def find_proposal(
     """
     if not str(getattr(rng_key, "dtype", "")).startswith(("key", "uint32")):
         raise TypeError("`rng_key` must be a key, such as `jax.random.key(0)`.")
-    _, _, search = prepare(
+    _, options, search = prepare(
         logdensity_fn,
         position,
         np.asarray(jax.random.key_data(rng_key)),
@@ -78,7 +78,7 @@ def find_proposal(
         spread=spread,
         progress_bar=progress_bar,
     )
-    proposal = search()[1].proposal
+    proposal = search(options)[1].proposal
     for doubt in search_doubts(proposal):
         warn(doubt)
     return jax.device_put(proposal)
@@ -97,7 +97,7 @@ def prepare(
     proposal: Proposal | None = None,
     spread: bool = False,
     progress_bar: bool | None = None,
-) -> tuple[Model, Options, Callable[[], tuple[Model, Launch]]]:
+) -> tuple[Model, Options, Callable[[Options], tuple[Model, Launch]]]:
     check_function("logdensity_fn", logdensity_fn)
     check_effort(num_starts, guesses, search_effort)
     if sample_start is not None:
@@ -127,7 +127,7 @@ def prepare(
         progress_bar=as_flag("progress_bar", progress_bar, True),
     )
     options = Options(plan, proposal)
-    return model, options, partial(launch, model, options)
+    return model, options, partial(launch, model)
 
 
 def _in_working_precision(leaf: PyTree) -> np.ndarray:

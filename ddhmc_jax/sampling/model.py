@@ -83,9 +83,7 @@ class Model:
         if not self.maps:
             return rows
         outer = self.outer.density
-        inverse = Program.trace(
-            lambda *row: inward(self.maps, outer.bind("terms"), *row), *outer.examples
-        )
+        inverse = Program.trace(lambda *row: inward(self.maps, outer, *row), *outer.examples)
         return Rows(*self.in_batches(inverse, None, rows))
 
     def outer_positions(self, rows: Rows) -> PyTree:
@@ -93,13 +91,20 @@ class Model:
         x, d = self.in_batches(self.density, "outer", rows)[:2] if self.maps else rows
         return self.outer.layout.merge(x, d)
 
-    def log_dets(self, rows: Rows) -> np.ndarray | float:
-        """What the maps add to the log density."""
-        return self.in_batches(self.density, "outer", rows)[2] if self.maps else 0.0
+    def report(self, rows: Rows) -> tuple[PyTree, np.ndarray]:
+        """Each flat position in the model's own units, and what the maps add to its log density."""
+        if self.maps:
+            return self.in_batches(self.density, "report", rows)
+        return self.in_batches(self.density, "values", rows), np.zeros(
+            len(rows.x), self.layout.dtype
+        )
 
-    def values(self, rows: Rows) -> PyTree:
-        """What each flat position reports, in the model's own units."""
-        return self.in_batches(self.density, "values", rows)
+    def gaussian_sites(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each leaf, whether its prior may be Gaussian, and whether it then has a parent."""
+        has_terms = "gaussian" in self.density.code.shapes
+        reads = np.array(self.density.count_reads("gaussian_sites") if has_terms else [0])
+        is_plural = np.array([leaf.size > 1 for leaf in self.layout.leaves])
+        return reads > 0, (reads > 1) & is_plural
 
     def observed(self) -> dict[str, np.ndarray]:
         if "observed" not in self.density.code.shapes:

@@ -27,7 +27,7 @@ def relabel(
         )
         solutions = np.where((solutions == DEFENSIVE) | (found == DEFENSIVE), solutions, found)
     x, d, options = model.in_batches(program, "point", positions)
-    samples = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), model.values(Rows(x, d)))
+    samples = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), model.report(Rows(x, d))[0])
     if not isinstance(blocks := (proposal.folded + proposal.listed)[-1], Blocks):
         return solutions, samples, None
     shares = [np.mean(options == option, axis=0) for option in range(len(blocks.signs))]

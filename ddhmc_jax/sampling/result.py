@@ -71,7 +71,7 @@ class Result:
         positions: Rows | None = None,
     ) -> "Result":
         modes = Rows(proposal.means, proposal.anchors[MAIN : proposal.num_modes + 1])
-        values = named(model.values(modes))
+        values = named(model.report(modes)[0])
         centers = {name: values[name] for name in named(model.outer.position)}
         parts = samples, statistics, proposal, centers, dict(model.plates), model.observed()
         return cls(*parts, model=model, positions=positions)

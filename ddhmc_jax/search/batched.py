@@ -12,6 +12,7 @@ from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.devices import in_threads
 from ddhmc_jax._jax.program import Program
 from ddhmc_jax.mcmc.density import Layout
+from ddhmc_jax.mcmc.hierarchy import Hierarchy
 from ddhmc_jax.mcmc.reparameterisation import Map
 from ddhmc_jax.search import config
 
@@ -58,6 +59,7 @@ class Searchable(Protocol):
     def maps(self) -> tuple[Map, ...]: ...
     @property
     def outer(self) -> "Searchable": ...
+    def gaussian_sites(self) -> tuple[np.ndarray, np.ndarray]: ...
     def under(self, maps: tuple[Map, ...]) -> "Searchable": ...
 
 
@@ -81,14 +83,17 @@ class BatchedDensity:
         self._is_threaded = self.own_cost > config.THREADED_COST and not spread
         self.work, self._compiled = 0.0, set()
         self._is_split = "split" in self.program.code.shapes
-        self.has_prior = self._is_split and not model.improper
+        # Under a hierarchy, starts are no draws from the prior.
+        is_exact = not any(isinstance(step, Hierarchy) for step in model.maps)
+        self.has_prior = self._is_split and is_exact and not model.improper
 
     def __call__(
         self, x: Float[np.ndarray, "rows dim"], d: Int[np.ndarray, "*rows discrete"]
     ) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, "rows dim"]]:
         """Where the value or the gradient is not finite, they come back as -inf and 0."""
         self.work += len(x) * self.cost
-        is_busy = self._is_threaded or self.work * self.own_cost / self.cost > config.QUICK_WORK
+        evaluations = max(self.work / self.cost, config.USUAL_EVALUATIONS)
+        is_busy = evaluations * self.own_cost > config.QUICK_WORK
         found = self._evaluate("gradient", x, d, is_busy, self.width // (1 + self._is_threaded))
         values, gradients = (part.astype(float) for part in found)
         invalid = ~np.isfinite(values + gradients.sum(1) + x.sum(1))

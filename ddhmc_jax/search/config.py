@@ -17,8 +17,8 @@ WIDE_WORK, WIDEST = 2e7, 256
 """The operations, and the most points, in one batch of values without gradients."""
 THREADED_COST = 5e5
 """Past this cost, a batch is cut in two, a half for each thread."""
-QUICK_WORK = 2e8
-"""The density's own operations after which it is compiled again, with optimisation."""
+QUICK_WORK, USUAL_EVALUATIONS = 5e8, 1e4
+"""The density's own operations after which it is compiled with optimisation."""
 
 # Starts
 POOL = 4
@@ -78,6 +78,15 @@ BLOCK_MEMBER, BLOCK_SHARE = 0.3, 0.02
 """A coordinate is in a block if it moves by this many widths, and this share of the most: wells."""
 BLOCK_MISFIT = 1.5
 """In nats: how much the gain of a block's option may vary over the mode."""
+
+# Hierarchies
+SMALLEST_PART, LARGEST_BORDER_SITE, LARGEST_BORDER, LARGEST_GROUP = 2, 64, 256, 16
+"""Sizes: of the first sparse part; of a later site that stays dense; of the border; of a group."""
+HIERARCHY_STARTS, HIERARCHY_TURNS = 2, 4
+PRIOR_SHARE = 0.2
+"""The effects' worth of precision that their priors must hold, or no transport is fitted: signs."""
+SETTLED = 0.3
+MOST_SCALES = 64
 
 # Angles and steps
 MATTERS = 0.01

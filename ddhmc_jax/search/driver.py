@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 from ddhmc_jax._checks import as_count, as_positive
 from ddhmc_jax._jax.control import cast
-from ddhmc_jax._jax.devices import meanwhile, one_blas_thread
+from ddhmc_jax._jax.devices import one_blas_thread, spare_core
 from ddhmc_jax._progress import progress
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.reparameterisation import Bins, Circles, Map
@@ -19,8 +19,9 @@ from ddhmc_jax.search.build import build_proposal, unseen_mass
 from ddhmc_jax.search.discrete import DiscreteSearch
 from ddhmc_jax.search.gaussian_fit import Fitter
 from ddhmc_jax.search.geometry import periodic_angles, recut, steps_in
+from ddhmc_jax.search.hierarchy import fit_hierarchy
 from ddhmc_jax.search.meanfield import look_for_mass
-from ddhmc_jax.search.modes import Basin, ModeSet, Peaks
+from ddhmc_jax.search.modes import ModeSet, Peaks
 from ddhmc_jax.search.orbits import Orbits
 from ddhmc_jax.search.outward import scan, screen
 from ddhmc_jax.search.precision import check_precision
@@ -58,6 +59,7 @@ class Plan(NamedTuple):
         effort: The factor on every budget.
         num_starts: Takes the place of the stopping rule for starts from the prior.
         guessed: Completes the user's guesses, given a source of starts.
+        announce: Is told of the model in the variables that the search expects to end in.
     """
 
     seed: Any = 0
@@ -66,6 +68,7 @@ class Plan(NamedTuple):
     guessed: Callable[[Starts], Guessed] | None = None
     spread: bool = False
     progress_bar: bool | None = None
+    announce: Callable[[Any], object] | None = None
 
 
 def search(model: Searchable, plan: Plan) -> "Search":
@@ -73,9 +76,19 @@ def search(model: Searchable, plan: Plan) -> "Search":
     bar = progress(None, "search", plan.progress_bar, unit=" starts")
     # Far from the mass, overflow is ordinary; such points are dropped as not finite.
     with bar, one_blas_thread(), np.errstate(all="ignore"):
+        announce = plan.announce or (lambda model: None)
+        if not model.gaussian_sites()[1].any():
+            announce(model)
         current = Search(model, plan, bar)
-        if circles := periodic_angles(current.starts, current.valid):
-            current = Search(model.under((circles,)), plan, bar)
+        rng = np.random.default_rng(plan.seed)
+        hierarchy = fit_hierarchy(model, current.density, current.valid, rng, announce)
+        circles = periodic_angles(current.starts, current.valid)
+        if hierarchy and circles:
+            hierarchy = hierarchy._replace(
+                splines=hierarchy.splines.without(np.isin(hierarchy.scales, circles.coordinates))
+            )
+        if maps := tuple(step for step in (hierarchy, circles) if step):
+            current = Search(model.under(maps), plan, bar)
         current.begin()
         if current.found.basins and (bins := current.bins()):
             current = Search(model.under((*current.model.maps, bins)), plan, bar)
@@ -95,7 +108,8 @@ class Search:
         for_starts, for_discrete, for_fits, self._rng = np.random.default_rng(plan.seed).spawn(4)
         self.model, self._plan, self._bar = model, plan, bar
         self.density = density = BatchedDensity(model, plan.spread)
-        with meanwhile(lambda: density(*density.origin.take(np.newaxis))):
+        with spare_core() as begin:
+            begin(density, *density.origin.take(np.newaxis))
             self.starts = Starts(model, density, for_starts, plan.effort)
         density.work = 0.0
         self._guesses = plan.guessed and plan.guessed(self.starts)

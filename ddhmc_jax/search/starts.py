@@ -27,6 +27,8 @@ class Starts:
         self, model: Searchable, density: BatchedDensity, rng: np.random.Generator, effort: float
     ) -> None:
         self.model, self.density, self.rng, self.effort = model, density, rng, effort
+        # The same for any variables, so that the prior is compiled once.
+        self._width = int(np.clip(config.BATCH // 16 // (density.dim + 1), 1, 128))
         self.domain = Domain(model.layout, model.ranges)
         x, self.discrete_draws = self.draw(256)
         x = x[np.isfinite(x).all(1)]
@@ -59,7 +61,9 @@ class Starts:
         outer = self.model.outer
         if outer.prior is not None:
             seeds = self.rng.integers(2**32, size=(count, 2), dtype=np.uint32)
-            x, d = self.density.in_batches(partial(outer.prior.mapped, None), seeds)
+            x, d = self.density.in_batches(
+                partial(outer.prior.mapped, None), seeds, width=self._width
+            )
             return Rows(x.astype(float), d)
         origin, domain = as_rows(outer.layout, outer.position), Domain(outer.layout, outer.ranges)
         reach = np.exp(self.rng.uniform(0, np.log(30), (count, 1)))
