@@ -10,7 +10,7 @@ import pytest
 from jax.scipy.stats import norm
 from scipy import special, stats
 
-from ddhmc_jax._jax.control import choose, pick, take_row
+from ddhmc_jax._jax.control import cast, choose, pick, take_row
 from ddhmc_jax.mcmc import informed, integrators, transition
 from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.discrete import Categorical, Group, discrete_log_prob
@@ -66,6 +66,7 @@ def drift(discrete, steps=STEPS, mixture=None, kernel=transition.transition):
     part = rng.choice(4, CHAINS, p=WEIGHTS)
     x, d = rng.normal(MEANS[part], SDS[part]), part[:, None][:, : int(discrete)]
     layout, mixture = Layout((x[0], d[0])), mixture or poor_mixture(discrete)
+    mixture = jax.tree.map(jnp.asarray, cast(mixture, layout.dtype))
     target = layout.flatten(logdensity)
 
     def chain(start):
@@ -73,7 +74,7 @@ def drift(discrete, steps=STEPS, mixture=None, kernel=transition.transition):
 
         def step(index, point):
             return kernel(
-                draw_noise(jax.random.fold_in(key, index), point), point, target, mixture
+                draw_noise(jax.random.fold_in(key, index), mixture), point, target, mixture
             )[0]
 
         return jax.lax.fori_loop(0, steps, step, point)[:2]

@@ -10,7 +10,7 @@ import numpyro
 import pytest
 
 import ddhmc_jax as dd
-from ddhmc_jax.search.driver import Search
+from ddhmc_jax.sampling import launch
 from tests.helpers import assert_mean, draws_of
 from tests.problems.stored import Y, mcmc
 from tests.test_saving import VERSION_1
@@ -52,7 +52,7 @@ def test_crashes_in_warm_up_and_in_a_write(unbroken, tmp_path, monkeypatch):
         left[:] = range(writes)
         with pytest.raises(KeyboardInterrupt):
             dd.run_to_disk(mcmc(400, thinning=2), tmp_path, KEY, Y, save_every=0)
-        monkeypatch.setattr(Search, "run", None)
+        monkeypatch.setattr(launch, "search", None)
     assert 0 < dd.open_run(tmp_path).posterior.sizes["draw"] < 200
     monkeypatch.setattr(os, "fsync", sync)
     dd.run_to_disk(resumed := mcmc(600, thinning=2), tmp_path, KEY, Y)

@@ -12,7 +12,7 @@ from numpyro import distributions as dist
 from numpyro.infer import Predictive
 
 import ddhmc_jax as dd
-from ddhmc_jax.search.driver import Search
+from ddhmc_jax.sampling import launch
 from tests.helpers import assert_mean, assert_normal, draws_of, make_mcmc, sample
 
 pytestmark = pytest.mark.contract
@@ -39,8 +39,8 @@ def assert_posterior(mcmc, y=Y):
 
 @pytest.fixture
 def searches(monkeypatch):
-    calls, search = [], Search.run
-    monkeypatch.setattr(Search, "run", lambda *args: calls.append(1) or search(*args))
+    calls, search = [], launch.search
+    monkeypatch.setattr(launch, "search", lambda *args: calls.append(1) or search(*args))
     return calls
 
 

@@ -19,7 +19,7 @@ from ddhmc_jax.sampling.logdensity import prepare
 from ddhmc_jax.search.batched import BatchedDensity, Rows
 from ddhmc_jax.search.build import unseen_mass
 from ddhmc_jax.search.dependence import Domain
-from ddhmc_jax.search.driver import Search
+from ddhmc_jax.search.driver import Plan, search
 from ddhmc_jax.search.gaussian_fit import Fitter
 from ddhmc_jax.search.lbfgs import Directions, LineSearch, lbfgs
 from ddhmc_jax.search.meanfield import fit_meanfield
@@ -105,11 +105,13 @@ def test_peaks_merge_unless_a_valley_parts_them(gap, count):
 
 
 def test_a_search_resumes_and_its_unseen_mass_falls():
-    model, density = batched(lambda x: 20 * jnp.cos(x) - (x / 12) ** 2 + x / 100, 0.0)
-    search = Search(model, density, 0)
-    few = search.run(12).num_modes, unseen_mass(search.found.modes())
-    more = search.run(600).num_modes, unseen_mass(search.found.modes())
-    assert search.num_starts == 600 and more[0] > few[0] and more[1] < few[1] / 10
+    model, _ = batched(lambda x: jnp.logaddexp(norm.logpdf(x), norm.logpdf(x, 900.0, 0.1)), 0.0)
+    found = search(model, Plan(num_starts=3))
+    few = unseen_mass(found.found.modes())
+    found.go_on(200)
+    assert found.num_starts == 200 and unseen_mass(found.found.modes()) < few / 10
+    found.climb_from(rows_of([[900.5]]))
+    np.testing.assert_allclose(found.proposal().weights, 0.5, atol=0.01)
 
 
 def test_a_chain_of_links_gets_two_colours():

@@ -90,12 +90,14 @@ def spare_core() -> Iterator[Callable[..., object]]:
 
 
 def one_blas_thread() -> Any:
-    """For NumPy's small products. Its idle threads spin, and take the cores from compiled code."""
+    """For small matrices. BLAS's idle threads spin, and take the cores from compiled code."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @cache
 def _thread_pools() -> Any:
+    # JAX factors matrices with SciPy's BLAS, which must be loaded to be found.
+    import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -130,7 +130,7 @@ def _tuned(
 ) -> WarmupState:
     proposal = state.proposal
     tuning, counts = update_step_sizes(
-        proposal.tuning, state.counts, info.mover, info.acceptance_rate, target
+        proposal.tuning, state.counts, info.mover, info.tuning_rate, target
     )
     log_weights = update_weights(proposal.log_weights, info.candidate, num_draws)
     proposal = proposal._replace(log_weights=log_weights, tuning=tuning)

@@ -44,7 +44,7 @@ from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.reparameterisation import inward
 from ddhmc_jax.sampling.launch import Options
 from ddhmc_jax.sampling.model import Model
-from ddhmc_jax.sampling.verdict import search_doubts, warn
+from ddhmc_jax.sampling.verdict import rounding_doubts, search_doubts, warn
 from ddhmc_jax.sampling.warmup import piloted
 from ddhmc_jax.search.driver import Plan, check_effort
 
@@ -266,7 +266,8 @@ class DDHMC(AlwaysInitialised, MCMCKernel):
                 inner = model.under(found.proposal.maps)
                 tuned, with_nuts = piloted(inner, found, options, num_warmup)
                 start = Start(tuned, fingerprint, with_nuts, refits=False)
-                for doubt in search_doubts(tuned.proposal) if is_new else ():
+                doubts = *search_doubts(tuned.proposal), *rounding_doubts(tuned.rounding)
+                for doubt in doubts if is_new else ():
                     warn(doubt)
             else:
                 inner, start = model.under(found.proposal.maps), served.start

@@ -25,6 +25,8 @@ ONE_STEP = 1.3
 """Above this step size, a move may be a single exact rotation: kidiq."""
 LONG_TURN = 1.25
 """In quarter turns. A target that needs several steps has wide tails: eight_schools."""
+SMOOTH_MARGIN = 4.0
+"""How far the energy error that gradients predict is overstated: counts, wall, steps."""
 MAX_LOCAL_STEPS = 128
 MAX_TREE_DEPTH = 10
 

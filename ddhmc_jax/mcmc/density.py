@@ -129,7 +129,9 @@ class Target(NamedTuple):
         return jnp.concatenate([terms.ravel() for terms in self.term_arrays(x, d)])
 
     def point(self, x: Float[Array, " dim"], d: Int[Array, " discrete"]) -> Point:
-        return Point(x, d, *self.value_and_gradient(x, d))
+        """A gradient that is not finite becomes zero: a leapfrog step is exact with any force."""
+        value, gradient = self.value_and_gradient(x, d)
+        return Point(x, d, value, jnp.where(jnp.isfinite(gradient), gradient, 0))
 
 
 def total(terms: list[Array], dtype: Any) -> Float[Array, ""]:

@@ -24,6 +24,7 @@ class Move(NamedTuple):
     is_divergent: Bool[Array, ""]
     energy: Float[Array, ""]
     num_steps: Int[Array, ""]
+    smooth_rate: Float[Array, ""]
 
 
 class Half(NamedTuple):
@@ -96,6 +97,15 @@ def energy(point: Point, momentum: Float[Array, " dim"]) -> Float[Array, ""]:
     return jnp.sum(momentum**2) / 2 - point.logdensity
 
 
+def smooth_rate(step_size: Float[Array, ""], change: Float[Array, ""]) -> Float[Array, ""]:
+    """A low estimate of the acceptance that the gradients alone predict.
+
+    On a quadratic, leapfrog's energy error is ``ε²/8`` times the change of the squared force.
+    A wall, a step or rounding adds an error that no step size removes, and this leaves it out.
+    """
+    return jnp.nan_to_num(jnp.exp(-config.SMOOTH_MARGIN * step_size**2 / 8 * jnp.abs(change)))
+
+
 def split_move(
     target: Target, transports: Affine, path: Path, start: Point, momentum: Float[Array, " dim"]
 ) -> Move:
@@ -132,10 +142,21 @@ def split_move(
     transport, index = take_row(transports, first.component), jnp.int32(0)
     z = transport.inverse(start.x)
     carry = index, z, momentum + kick(index, transport, z, start), start
-    _, _, p, end = jax.lax.while_loop(lambda carry: carry[0] < last, step, carry)
+    first_force = transport.pullback(start.gradient) + z
+    _, z, p, end = jax.lax.while_loop(lambda carry: carry[0] < last, step, carry)
 
     # Like terms are subtracted first, which keeps the digits that float32 has.
     log_ratio = (end.logdensity - start.logdensity) + jnp.sum(momentum**2 - p**2) / 2
     log_ratio = jnp.where(jnp.isfinite(log_ratio), log_ratio, -jnp.inf)
     is_divergent = (log_ratio < -config.DIVERGENCE) & (last > 1)
-    return Move(end, log_ratio, jnp.exp(log_ratio.clip(max=0)), is_divergent, energy(end, p), last)
+    # Split steps are exact for the Gaussian, and err in proportion to the residual's force.
+    forces = jnp.sum(first_force**2 + (transport.pullback(end.gradient) + z) ** 2)
+    return Move(
+        point=end,
+        log_ratio=log_ratio,
+        acceptance_rate=jnp.exp(log_ratio.clip(max=0)),
+        is_divergent=is_divergent,
+        energy=energy(end, p),
+        num_steps=last,
+        smooth_rate=smooth_rate(first.step_size, jnp.sqrt(forces)),
+    )

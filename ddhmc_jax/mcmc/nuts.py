@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ddhmc_jax._jax.control import put_row, take_row
 from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.density import Point, Target
-from ddhmc_jax.mcmc.integrators import Move, energy
+from ddhmc_jax.mcmc.integrators import Move, energy, smooth_rate
 from ddhmc_jax.mcmc.transports import Affine
 
 MAX_DEPTH = config.MAX_TREE_DEPTH
@@ -48,7 +48,7 @@ class _Growth(NamedTuple):
     edges: Int[Array, "2"]
     stack: _Tree
     whole: Int[Array, ""]
-    acceptance: Float[Array, ""]
+    acceptance: Float[Array, "2"]
     diverged: Bool[Array, ""]
     stopped: Bool[Array, ""]
 
@@ -85,7 +85,7 @@ def nuts_move(
         in_use = jnp.concatenate([growth.edges, growth.stack.first, growth.stack.pick])
         slot = jnp.argmin(jnp.any(jnp.arange(_SLOTS)[:, None] == in_use, axis=1)).astype(jnp.int32)
         leaves, edges = put_row(growth.leaves, slot, leaf), put_row(growth.edges, side, slot)
-        z, p, _, logdensity = leaf
+        z, p, force, logdensity = leaf
         log_weight = (logdensity - start.logdensity) + jnp.sum(momentum**2 - p**2) / 2
         diverged = ~(jnp.abs(log_weight) < jnp.inf) | (log_weight < -config.DIVERGENCE)
 
@@ -109,7 +109,9 @@ def nuts_move(
         )
         # A half that turned or diverged on its own is discarded, to the stack's spare row.
         row = jnp.where(stopped & (level <= depth), _LEVELS - 1, level)
-        acceptance = growth.acceptance + jnp.where(diverged, 0, jnp.exp(jnp.minimum(log_weight, 0)))
+        rate = jnp.where(diverged, 0, jnp.exp(jnp.minimum(log_weight, 0)))
+        smooth = smooth_rate(step_size, jnp.sum(force**2 - origin.gradient**2))
+        acceptance = growth.acceptance + jnp.stack([rate, smooth])
         stack, whole = put_row(growth.stack, row, tree), jnp.maximum(depth, level)
         # Read here, after the write: at the top of the step, XLA would copy all the leaves.
         tip = take_row(leaves, take_row(edges, (directions >> whole) & 1))
@@ -124,11 +126,13 @@ def nuts_move(
         jnp.bool_(0),
     )
     stack = _Tree(slots, slots, reals)
-    growth = _Growth(slots[0], origin, leaves, slots[:2], stack, slots[0], reals[0], no, no)
+    growth = _Growth(slots[0], origin, leaves, slots[:2], stack, slots[0], reals[:2], no, no)
     growth = jax.lax.while_loop(lambda g: ~g.stopped & (g.whole < MAX_DEPTH), grow, growth)
 
     picked = take_row(growth.stack.pick, growth.whole)
     z, p, gradient, logdensity = take_row(growth.leaves, picked)
     end = Point(transport.forward(z), start.d, logdensity, transport.pushforward(gradient))
-    rate = growth.acceptance / growth.steps
-    return Move(end, jnp.zeros_like(rate), rate, growth.diverged, energy(end, p), growth.steps)
+    rate, smooth = growth.acceptance / growth.steps
+    return Move(
+        end, jnp.zeros_like(rate), rate, growth.diverged, energy(end, p), growth.steps, smooth
+    )

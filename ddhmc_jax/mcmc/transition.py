@@ -41,6 +41,8 @@ class DDHMCInfo(NamedTuple):
             discrete values are not those that the responsible transport was made for.
         jump_accepted: Whether the chain jumped to another component.
         screened: Whether a surrogate turned the jump away before the density was evaluated.
+        tuning_rate: What warm-up tunes the step by: the acceptance rate, or more where the
+            gradients show that a wall, a step or rounding lowered it.
 
     Example:
         >>> import jax, ddhmc_jax as dd
@@ -62,6 +64,7 @@ class DDHMCInfo(NamedTuple):
     mover: Int[Array, ""]
     jump_accepted: Bool[Array, ""]
     screened: Bool[Array, ""]
+    tuning_rate: Float[Array, ""]
 
 
 class _Plan(NamedTuple):
@@ -157,6 +160,7 @@ def _jump_and_move(
             step_size=tuning.step_size,
             candidate=jnp.where(accepted, there, here),
             mover=mover,
+            tuning_rate=jnp.maximum(move.acceptance_rate, move.smooth_rate),
             jump_accepted=chain.info.jump_accepted | (accepted & (there != here)),
         )
         kept = choose(accepted, (move.point, arrival), (chain.point, chain.responsibility))
@@ -189,6 +193,7 @@ def blank_info(point: Point) -> DDHMCInfo:
         mover=count,
         jump_accepted=no,
         screened=no,
+        tuning_rate=np.ones_like(real),
     )
 
 

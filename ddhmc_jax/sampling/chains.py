@@ -1,6 +1,7 @@
 """The one chain loop: compiled once, with the data as an argument, and run on all cores."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -124,7 +125,8 @@ class Chains:
             self._advance_share, state.warmup.proposal._replace(search=None, maps=(), listed=())
         )
         workers = None if jax.default_backend() == "cpu" else len(self._shares)
-        shares = in_threads(partial(advance, count), self._shares, workers)
+        with one_blas_thread() if len(self._shares) > 1 else nullcontext():
+            shares = in_threads(partial(advance, count), self._shares, workers)
         draws = _unpacked(*self._gathered(shares, count), state.points)
         # With symmetries the gradient is not carried, since each step begins by evaluating it.
         last = jax.tree.map(lambda leaf: leaf[:, -1].copy(), draws.points)

@@ -20,9 +20,10 @@ from ddhmc_jax.sampling.diagnostics import worst_ess_and_rhat
 from ddhmc_jax.sampling.launch import Launch, Options
 from ddhmc_jax.sampling.model import Model
 from ddhmc_jax.sampling.result import Result, statistics_of
-from ddhmc_jax.sampling.verdict import chain_doubts, search_doubts, warn
+from ddhmc_jax.sampling.verdict import chain_doubts, rounding_doubts, search_doubts, warn
 from ddhmc_jax.sampling.warmup import warm_up
 from ddhmc_jax.search.batched import Rows
+from ddhmc_jax.search.config import FLOAT32_NOISE
 from ddhmc_jax.search.driver import NoFiniteDensityError
 from ddhmc_jax.search.precision import PrecisionError
 
@@ -73,7 +74,7 @@ def run(prepare: Prepare, seed: list[int], goal: Goal) -> Result:
     except (PrecisionError, NoFiniteDensityError):
         if real_dtype() == np.float64:
             raise
-    if prepared is None or prepared[2].is_coarse:
+    if prepared is None or not prepared[2].rounding < FLOAT32_NOISE:
         with jax.enable_x64(True):
             try:
                 wide = searched()
@@ -81,7 +82,8 @@ def run(prepare: Prepare, seed: list[int], goal: Goal) -> Result:
                 # A model with float32 written into a loop cannot be traced in float64.
                 if prepared is None:
                     raise
-                warn("Float32 rounds this model coarsely, but it cannot run in float64.")
+                for doubt in rounding_doubts(prepared[2].rounding):
+                    warn(doubt)
             else:
                 return _sample(*wide, seed, goal)
     return _sample(*prepared, seed, goal)

@@ -20,7 +20,7 @@ from ddhmc_jax.sampling.model import Model
 from ddhmc_jax.search.batched import BatchedDensity
 from ddhmc_jax.search.dependence import covers
 from ddhmc_jax.search.driver import NoFiniteDensityError, Plan, Search, search
-from ddhmc_jax.search.precision import check_precision, is_coarse
+from ddhmc_jax.search.precision import check_precision, rounding_noise
 
 _TYPICAL_POINTS = 32
 _HEAVY = 0.05
@@ -61,14 +61,14 @@ class Launch(NamedTuple):
     Attributes:
         points: A stack of draws from the modes' Gaussians.
         is_gaussian: Whether those Gaussians fit so well that warm-up has little to learn.
-        is_coarse: Whether float32 is too coarse for the density.
+        rounding: From ``rounding_noise``, or zero in float64.
         search: The search, which warm-up may resume.
     """
 
     proposal: Proposal
     points: Point
     is_gaussian: bool = False
-    is_coarse: bool = False
+    rounding: float = 0.0
     search: Search | None = None
 
 
@@ -94,8 +94,8 @@ def _launch_from(density: BatchedDensity, proposal: Proposal, options: Options) 
         heavy = MAIN + np.flatnonzero(proposal.weights >= min(_HEAVY, proposal.weights.max()))
         fits = options.proposal is None and all(_is_gaussian(density, proposal, k) for k in heavy)
         main = proposal.transports.row(heavy[0]), proposal.anchors[heavy[0]]
-        coarse = density.dtype != np.float64 and is_coarse(density, *main)
-    return Launch(options.inform(proposal), points, fits, coarse)
+        rounding = 0.0 if density.dtype == np.float64 else rounding_noise(density, *main)
+    return Launch(options.inform(proposal), points, fits, rounding)
 
 
 def checked_proposal(model: Model, proposal: Proposal) -> Proposal:

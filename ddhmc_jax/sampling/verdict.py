@@ -13,6 +13,7 @@ UNSEEN_MASS = 0.02
 HEAVY, RARE_HITS = 0.03, 0.01
 """A mode with this much mass that drew this share of the easiest one's starts has a tiny basin."""
 STRAY_SHARE = 0.25
+ROUNDING_NOISE = 0.5
 FEW_SWITCHES = 20
 DIVERGENT_SHARE = 0.01
 SATURATED_SHARE = 0.05
@@ -55,10 +56,18 @@ def search_doubts(proposal: Proposal) -> Iterator[str]:
             f"About {float(record.unseen_mass):.0%} of the mass is in modes that the search seldom "
             f"hit or had no room for, so more like them may remain. {_DEEPER}"
         )
-    elif not proposal.listed and np.any(
+    elif not proposal.listed + proposal.folded and np.any(
         by_chance & (proposal.weights > HEAVY) & (hits < RARE_HITS * hits.max())
     ):
         yield f"A heavy mode has a tiny basin, so others may have been missed. {_DEEPER}"
+
+
+def rounding_doubts(noise: float) -> Iterator[str]:
+    if noise > ROUNDING_NOISE:
+        yield (
+            f"Float32 shakes the log density by about {noise:.1g} nats, which may bias the draws. "
+            "Call `numpyro.enable_x64()` first."
+        )
 
 
 def chain_doubts(proposal: Proposal, statistics: Mapping[str, np.ndarray]) -> Iterator[str]:

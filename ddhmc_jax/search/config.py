@@ -107,8 +107,9 @@ ALWAYS_DENSE, MAX_DENSE = 100, 512
 PROBE_WORK = 2e7
 """Spent on the probes of one dense fit, within 1 to 16 pairs a dimension."""
 MAX_REFINEMENTS = 20
-ROUNDING_LIMIT = 1.0
-"""In nats. A peak whose values stray further from their gradients is an artefact of rounding."""
+ROUNDING_LIMIT, SMOOTH_ROUNDING = 1.0, 30.0
+"""In nats. A peak whose values stray further from their gradients is an artefact of rounding.
+Where the gradients are a Gaussian's, the limit is this many times higher: counts."""
 NEARLY_GAUSSIAN = 0.6
 """The non-Gaussianity below which one exact rotation is a good move: kidiq."""
 FIRST_STEP_RANGE = 0.2, 2.0

@@ -53,14 +53,19 @@ class Priors:
         return bool(np.abs(first - second).max() <= self._tolerance * np.abs(first).max())
 
 
-def find_effects(priors: Priors, candidates: Sites, rng: np.random.Generator) -> Effects | None:
+def find_effects(
+    priors: Priors,
+    candidates: Sites,
+    rng: np.random.Generator,
+    largest_dense: int = config.LARGEST_BORDER_SITE,
+) -> Effects | None:
     """Take sites from the largest down, while their priors stay jointly quadratic and sparse."""
     sizes, found = np.bincount(priors.leaves, minlength=len(candidates)), None
     for leaf in sorted(np.flatnonzero(candidates), key=lambda leaf: -sizes[leaf]):
         sites = np.arange(len(sizes)) == leaf
         sites |= False if found is None else found.sites
         if priors.are_quadratic(sites, rng):
-            found = _with_site(priors, found, sites, leaf, rng) or found
+            found = _with_site(priors, found, sites, leaf, rng, largest_dense) or found
     if found is None:
         return None
     # Where Q depends on nothing, a fixed preconditioner does as well.
@@ -74,15 +79,22 @@ def find_effects(priors: Priors, candidates: Sites, rng: np.random.Generator) ->
 
 
 def _with_site(
-    priors: Priors, found: Effects | None, sites: Sites, leaf: int, rng: np.random.Generator
+    priors: Priors,
+    found: Effects | None,
+    sites: Sites,
+    leaf: int,
+    rng: np.random.Generator,
+    largest_dense: int,
 ) -> Effects | None:
     """The cheapest place for one more site under which Q has no entry outside the pattern."""
     places = priors.density.layout.places(leaf)
     parts, border = (found.parts, found.border.places) if found else ((), np.zeros((1, 0), int))
     rows, options = places.reshape(len(places) if places.ndim else 1, -1), []
-    if parts and isinstance(parts[0], Groups) and len(parts[0].places) == len(rows):
-        options.append(((_groups(np.hstack([parts[0].places, rows])), *parts[1:]), border))
-    if places.size > (config.LARGEST_BORDER_SITE if parts else config.SMALLEST_PART):
+    for index, part in enumerate(parts):
+        if isinstance(part, Groups) and len(part.places) == len(rows):
+            wider = _groups(np.hstack([part.places, rows]))
+            options.append(((*parts[:index], wider, *parts[index + 1 :]), border))
+    if places.size > (largest_dense if parts else config.SMALLEST_PART):
         shapes = places.reshape(-1, 1), rows, rows.T
         own = [
             *map(_groups, shapes),

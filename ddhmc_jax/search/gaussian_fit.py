@@ -97,16 +97,10 @@ class Fitter:
         values, gradients = self.density(transport.forward(z), d)
         valid = np.isfinite(values)
         weightiest = z[np.argsort(-values - (z**2).sum(1) / 2)[:8]]
-        too_few = valid.sum() < max(len(z) // 4, 2)
-        if too_few or (radius == 1 and self._is_noise(transport, d, weightiest)):
-            shrunk = diagonal(np.zeros(z.shape[1]), np.full(z.shape[1], 0.1))
-            return Fit(
-                transport,
-                d,
-                -np.inf,
-                -np.inf,
-                GaussianFit(shrunk, np.float64(1e6), np.float64(1e6)),
-            )
+        shrunk = diagonal(np.zeros(z.shape[1]), np.full(z.shape[1], 0.1))
+        failure = Fit(transport, d, -np.inf, -np.inf, GaussianFit(shrunk, *np.full(2, 1e6)))
+        if valid.sum() < max(len(z) // 4, 2):
+            return failure
         z, gradients = z[valid], transport.pullback(gradients[valid])
         log_ratios = values[valid] + ((z**2).sum(1) + z.shape[1] * np.log(2 * np.pi)) / 2
         # One probe that strays into rounding noise must not decide the weight.
@@ -116,16 +110,21 @@ class Fitter:
         better = fit_gaussian(
             moments_of(z, gradients.clip(-1e6, 1e6), transport.is_dense), ridge=1e-9
         )
-        return Fit(
-            transport,
-            d,
-            log_ratios.mean(),
-            np.logaddexp.reduce(log_ratios) - np.log(len(z)),
-            better,
+        # A true mode may be rounded coarsely too, but then its gradients still describe it.
+        limit = config.ROUNDING_LIMIT * (
+            config.SMOOTH_ROUNDING if better.worst_non_gaussianity < 0.1 else 1
         )
+        if radius == 1 and self._is_noise(transport, d, weightiest, limit):
+            return failure
+        log_mass = np.logaddexp.reduce(log_ratios) - np.log(len(z))
+        return Fit(transport, d, log_ratios.mean(), log_mass, better)
 
     def _is_noise(
-        self, transport: Affine, d: Int[np.ndarray, " discrete"], z: Float[np.ndarray, "8 dim"]
+        self,
+        transport: Affine,
+        d: Int[np.ndarray, " discrete"],
+        z: Float[np.ndarray, "8 dim"],
+        limit: float,
     ) -> bool:
         """Whether rounding swamps the density here, so that values do not follow gradients.
 
@@ -133,7 +132,7 @@ class Fitter:
         optimiser finds such places, though no local sampler would reach them.
         """
         errors, values = rounding_errors(self.density, transport, d, z, self.few_probes[: len(z)])
-        allowed = config.ROUNDING_LIMIT + 16 * np.finfo(self.density.dtype).eps * np.abs(values)
+        allowed = limit + 16 * np.finfo(self.density.dtype).eps * np.abs(values)
         follows = np.sum(errors < allowed)
         return bool(np.sum(~np.isnan(errors)) - follows >= follows / 2)
 

@@ -1,6 +1,8 @@
 """Fit the transport of a hierarchical model. Its joint mode lies at a scale of zero: no guide."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,13 +17,25 @@ from ddhmc_jax.search.lbfgs import lbfgs
 from ddhmc_jax.search.meanfield import fit_meanfield
 
 _STEP = 0.5
-_REPEATS = 2
+_REPEATS, _AVERAGED, _ASCENT = 2, 8, 100
 _PROFILE = np.sinh(np.linspace(-4, 4, 64)) / np.sinh(4)
 _PROFILE_REACH = 14.0
 
 
+class _Expansion(NamedTuple):
+    """With the effects' conditional widths, and the prior's share of each one's precision."""
+
+    hierarchy: Hierarchy
+    widths: Float[np.ndarray, " dim"]
+    prior_shares: Float[np.ndarray, " dim"]
+
+
 def fit_hierarchy(
-    model: Searchable, density: BatchedDensity, valid: Rows, rng: np.random.Generator, announce: Callable[[Searchable], object]
+    model: Searchable,
+    density: BatchedDensity,
+    valid: Rows,
+    rng: np.random.Generator,
+    announce: Callable[[Searchable], object],
 ) -> Hierarchy | None:
     """None unless some effects' precision depends on other sites, and rivals their likelihood's.
 
@@ -46,25 +60,78 @@ def fit_hierarchy(
         starts.d,
     )
     center, widths, *_ = max(fits, key=lambda fit: fit.elbo).transport
+    is_effect = effects.sites[priors.leaves]
+    mode = lbfgs(density, Rows(center[None], d[None]), widths, is_effect)[0][0]
+    expansion = _expansion(priors, effects, mode, widths, rng, at_center=True)
+    if not expansion.prior_shares @ has_parents[priors.leaves] > config.PRIOR_SHARE:
+        return None
+    if hierarchy := _by_ascents(model, priors, effects, expansion, rng, announce):
+        return hierarchy
+    # No Gaussian follows a product of effects closely, so a dense border would not repay its cost.
+    effects = find_effects(priors, candidates, rng, largest_dense=1) or effects
+    return _by_variational_fits(model, priors, effects, center, widths, rng, announce)
+
+
+def _by_ascents(
+    model: Searchable,
+    priors: Priors,
+    effects: Effects,
+    expansion: _Expansion,
+    rng: np.random.Generator,
+    announce: Callable[[Searchable], object],
+) -> Hierarchy | None:
+    """The peak under the transport is nearly the scales' marginal mode. Expand again there.
+
+    None if that peak lies far from where the transport expects the effects.
+    """
+    is_effect, d = effects.sites[priors.leaves], priors.d
     for turn in range(config.HIERARCHY_TURNS):
-        hierarchy, widths, share = _expansion(priors, effects, center, widths, rng)
-        if turn == 0 and not share @ has_parents[priors.leaves] > config.PRIOR_SHARE:
+        hierarchy, widths, *_ = expansion
+        inner, origin = _inner(model, hierarchy, rng, None if turn else announce)
+        (peak,), (height,) = lbfgs(inner, origin, np.ones(inner.dim), max_evaluations=_ASCENT)
+        if not (np.isfinite(height) and np.mean(peak[is_effect] ** 2) < 1):
             return None
-        inner = BatchedDensity(transformed := model.under((hierarchy,)))
-        if turn == 0:
-            announce(transformed)
-        origin = hierarchy.start(center[None], d[None], rng)[0]
-        origin[:, hierarchy.effects] = 0
-        (peak,), (height,) = lbfgs(inner, Rows(origin, d[None]), np.ones(density.dim))
-        if not np.isfinite(height):
-            return None
-        is_effect = effects.sites[priors.leaves]
+        # There z is zero if the expansion still holds.
+        if np.sum(peak[is_effect] ** 2) < config.SETTLED * np.sqrt(is_effect.sum()):
+            return hierarchy._replace(splines=_splines(inner, hierarchy, peak, d))
         center = np.where(is_effect, hierarchy.center, peak)
         center[hierarchy.scales] = hierarchy.splines.forward(peak[hierarchy.scales])[0]
-        # At its peak z is zero if the expansion still holds there.
-        if np.sum(peak[is_effect] ** 2) < config.SETTLED * np.sqrt(is_effect.sum()):
-            break
-    return hierarchy._replace(splines=_splines(inner, hierarchy, peak, d))
+        mode = lbfgs(priors.density, Rows(center[None], d[None]), widths, is_effect)[0][0]
+        expansion = _expansion(priors, effects, mode, widths, rng, at_center=True)
+    return expansion.hierarchy
+
+
+def _by_variational_fits(
+    model: Searchable,
+    priors: Priors,
+    effects: Effects,
+    center: np.ndarray,
+    widths: np.ndarray,
+    rng: np.random.Generator,
+    announce: Callable[[Searchable], object],
+) -> Hierarchy:
+    """Where the likelihood is not log-concave, peaks lie far from the mass."""
+    hierarchy, widths, *_ = _expansion(priors, effects, center, widths, rng, at_center=False)
+    for turn in range(config.HIERARCHY_TURNS - 1):
+        inner, origin = _inner(model, hierarchy, rng, None if turn else announce)
+        [fit] = fit_meanfield(inner, origin, np.where(effects.sites[priors.leaves], 0.5, 0.1), rng)
+        outer = inner.in_batches(partial(inner.program.mapped, "outer"), fit.center[None], origin.d)
+        hierarchy, widths, *_ = _expansion(
+            priors, effects, outer[0][0], widths, rng, at_center=False
+        )
+    return hierarchy
+
+
+def _inner(
+    model: Searchable, hierarchy: Hierarchy, rng: np.random.Generator, announce: Callable | None
+) -> tuple[BatchedDensity, Rows]:
+    """The density under the transport, and the point that maps to the expansion's centre."""
+    transformed = model.under((hierarchy,))
+    if announce:
+        announce(transformed)
+    origin = Rows(*hierarchy.start(hierarchy.center[None], hierarchy.anchor[None], rng))
+    origin.x[:, hierarchy.effects] = 0
+    return BatchedDensity(transformed), origin
 
 
 def _expansion(
@@ -73,16 +140,16 @@ def _expansion(
     center: np.ndarray,
     widths: np.ndarray,
     rng: np.random.Generator,
-) -> tuple[Hierarchy, np.ndarray, np.ndarray]:
-    """The likelihood about the effects' conditional mode, from differences of its gradient.
-
-    Also the effects' conditional widths, and the prior's share of each one's precision.
-    """
+    at_center: bool,
+) -> _Expansion:
+    """The likelihood from differences of its gradient, at the centre or averaged about it."""
     density, d, is_effect = priors.density, priors.d, effects.sites[priors.leaves]
-    center = lbfgs(density, Rows(center[None], d[None]), widths, is_effect)[0][0]
+    offsets = widths * is_effect * rng.normal(size=(_AVERAGED // 2, density.dim))
+    offsets = 0 * offsets[:1] if at_center else np.concatenate([offsets, -offsets])
 
     def slopes(x: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, "rows dim"]:
-        return (density(x, d)[1] - [priors.gradient(effects.sites, row) for row in x]) * is_effect
+        total = np.mean([density(x + offset, d)[1] for offset in offsets], axis=0)
+        return (total - [priors.gradient(effects.sites, row) for row in x]) * is_effect
 
     def times(v: Float[np.ndarray, "rows dim"], at: np.ndarray = center) -> np.ndarray:
         before, after = slopes(np.concatenate([at - v, at + v])).reshape(2, *v.shape)
@@ -132,7 +199,7 @@ def _expansion(
     signs = rng.choice([-1.0, 1.0], (_REPEATS, density.dim)) * is_effect
     prior = np.abs(np.mean([priors.times(effects.sites, s, center) * s for s in signs], axis=0))
     widths = np.where(is_effect & (prior + curvatures > 0), (prior + curvatures) ** -0.5, widths)
-    return hierarchy, widths, np.nan_to_num(prior / (prior + curvatures))
+    return _Expansion(hierarchy, widths, np.nan_to_num(prior / (prior + curvatures)))
 
 
 def _power(blocks: np.ndarray, exponent: float) -> np.ndarray:

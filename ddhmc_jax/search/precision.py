@@ -43,12 +43,17 @@ def rounding_errors(
     return np.abs(after - before - predicted) - 0.1 * np.abs(predicted), before
 
 
-def is_coarse(density: BatchedDensity, transport: Affine, d: Int[np.ndarray, " discrete"]) -> bool:
-    """Whether rounding shakes the density in a mode, loses its width, or cuts a part of it off."""
+def rounding_noise(
+    density: BatchedDensity, transport: Affine, d: Int[np.ndarray, " discrete"]
+) -> float:
+    """In nats, how much rounding shakes the density in a mode, or coarsens its narrowest width.
+
+    It is NaN if the density is lost in a part of the mode, for which rounding may be to blame.
+    """
     z, directions = np.random.default_rng(0).normal(size=(2, density.width, density.dim))
-    with np.errstate(all="ignore"):
-        errors, values = rounding_errors(density, transport, d, z, directions)
+    errors, values = rounding_errors(density, transport, d, z, directions)
     grain = np.spacing(np.abs(transport.center).astype(density.dtype))
-    widths = 1 / np.linalg.norm(np.atleast_2d(transport.inverse_scale), axis=0)
-    noise = np.finfo(density.dtype).eps * np.abs(values) + errors
-    return not (np.mean(np.abs(noise)) < config.FLOAT32_NOISE and np.all(grain < 0.1 * widths))
+    inverse_widths = np.linalg.norm(np.atleast_2d(transport.inverse_scale), axis=0)
+    noise = np.finfo(density.dtype).eps * np.abs(values) + errors.clip(0)
+    typical = np.median(noise) + np.max(grain * inverse_widths, initial=0) / 5
+    return float(typical) if np.isfinite(noise).all() else np.nan
