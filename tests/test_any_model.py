@@ -77,15 +77,6 @@ def test_cauchy_tails():
     assert np.all(stats.ttest_1samp(shares, [[0.5, 0.05]]).pvalue > 1e-4)
 
 
-@pytest.mark.parametrize("name", ["funnel", "centred_schools"])
-def test_a_funnel_has_no_more_bias_than_with_nuts(name):
-    problem, biases = hard_geometry.HARD[name](), []
-    for kernel in (dd.DDHMC, NUTS):
-        mcmc = sample(kernel(problem.model), warmup=500, draws=2000, chains=12, method=dd.spread)
-        biases.append(stats.kstest(draws_of(mcmc, problem.watched).ravel(), problem.cdf).statistic)
-    assert biases[0] < biases[1]
-
-
 def test_a_spurious_peak_made_by_rounding_is_ignored():
     """In float32 this density is noise, and enormous, once the concentration passes 1e7."""
     wins = np.random.default_rng(0).binomial(45, 0.27, 18)

@@ -11,12 +11,15 @@ from jax.scipy.stats import norm
 from scipy import special, stats
 
 from ddhmc_jax._jax.control import cast, choose, pick, take_row
-from ddhmc_jax.mcmc import informed, integrators, transition
-from ddhmc_jax.mcmc.density import Layout
+from ddhmc_jax.mcmc import folding, informed, integrators, transition
+from ddhmc_jax.mcmc.density import Layout, target_of, trace_density
 from ddhmc_jax.mcmc.discrete import Categorical, Group, discrete_log_prob
+from ddhmc_jax.mcmc.hierarchy import Groups, Hierarchy, Splines
 from ddhmc_jax.mcmc.noise import draw_noise
 from ddhmc_jax.mcmc.proposal import Proposal, Tuning
+from ddhmc_jax.mcmc.reparameterisation import Bins, Circles, LowRank, inward, reparameterised
 from ddhmc_jax.mcmc.responsibility import log_students, responsibility
+from ddhmc_jax.mcmc.symmetries import Axes, Blocks, Permutation
 from ddhmc_jax.mcmc.transports import Affine
 
 CHAINS, STEPS, LEVEL = 12_000, 60, 1e-4
@@ -60,24 +63,31 @@ def logdensity(position):
     return terms[d[0]] if d.size else jax.nn.logsumexp(terms)
 
 
-def drift(discrete, steps=STEPS, mixture=None, kernel=transition.transition):
+def drift(discrete, steps=STEPS, mixture=None, kernel=transition.transition, maps=()):
     """The chi-square p-value and total variation of where the chains end, on a grid of cells."""
     rng = np.random.default_rng(0)
     part = rng.choice(4, CHAINS, p=WEIGHTS)
     x, d = rng.normal(MEANS[part], SDS[part]), part[:, None][:, : int(discrete)]
     layout, mixture = Layout((x[0], d[0])), mixture or poor_mixture(discrete)
     mixture = jax.tree.map(jnp.asarray, cast(mixture, layout.dtype))
-    target = layout.flatten(logdensity)
+    # Any function of x can stand for the effects' prior.
+    density = trace_density(
+        layout,
+        lambda at: {"terms": logdensity(at), "gaussian": -jnp.exp(at[0][:1] / 2) * at[0][1] ** 2},
+    )
+    maps = cast(maps, layout.dtype)
+    inner = reparameterised(density, maps)
 
     def chain(start):
-        key, point = start[0], target.point(*layout.split(start[1:]))
+        key, target = start[0], target_of(inner)
+        point = target.point(*inward(maps, density, *layout.split(start[1:])))
 
         def step(index, point):
-            return kernel(
-                draw_noise(jax.random.fold_in(key, index), mixture), point, target, mixture
-            )[0]
+            noise = draw_noise(jax.random.fold_in(key, index), mixture)
+            return kernel(noise, point, target, mixture)[0]
 
-        return jax.lax.fori_loop(0, steps, step, point)[:2]
+        end = jax.lax.fori_loop(0, steps, step, point)[:2]
+        return inner.bind("outer")(*end)[:2] if maps else end
 
     keys = jax.random.split(jax.random.key(0), CHAINS)
     end, d = jax.jit(lambda *starts: jax.lax.map(chain, starts))(keys, x, d)
@@ -237,3 +247,117 @@ def nuts_and_sweep_share_one_test(_):
 )
 def test_a_wrong_variant_is_caught(mistake, discrete, monkeypatch):
     assert drift(discrete, **({"steps": 20} | (mistake(monkeypatch) or {})))[0] < LEVEL
+
+
+def false_symmetries(discrete):
+    """A swap of the two coordinates, and two blocks. Neither leaves the density unchanged."""
+    ints, none = np.zeros((1, int(discrete)), int), np.zeros(int(discrete), int)
+    swap = Permutation(
+        Axes(np.array([[0, 1]]), np.ones((1, 2), int)),
+        Axes(ints, ints),
+        np.zeros((0, 1), int),
+        none > 0,
+        none,
+        features=np.array([[0], [1]]),
+        centers=np.array([[1.0], [-0.5]]),
+        widths=np.array([[0.5], [1.0]]),
+        unsigned=np.zeros(1, bool),
+        turns=np.array([1, 0]),
+    )
+    blocks = Blocks(
+        owners=np.arange(2),
+        signs=np.array([[1.0, 1], [-1, 1]]),
+        shifts=np.array([[0, 0], [0.4, -1.5]]),
+        log_weights=np.log([[0.7, 0.3], [0.4, 0.6]]),
+        center=np.array([1.0, 0.8]),
+        widths=np.array([0.6, 0.7]),
+        is_exact=np.zeros(2, bool),
+        group=Group(np.arange(2), np.zeros(2, int), np.full(2, 2.0), None, None),
+    )
+    return poor_mixture(discrete)._replace(folded=(swap, blocks))
+
+
+@pytest.mark.parametrize("discrete", [False, True], ids=["continuous", "mixed"])
+def test_symmetry_moves_and_block_jumps_are_invariant(discrete):
+    assert drift(discrete, 30, false_symmetries(discrete))[0] > LEVEL
+
+
+def moves_ignore_the_frames_rule(monkeypatch):
+    monkeypatch.setattr(transition, "unfold", lambda *arguments: (None, None, 0.0))
+
+
+def frames_are_the_likeliest(monkeypatch):
+    right = folding.draw_frames
+    monkeypatch.setattr(folding, "draw_frames", lambda *arguments: right(*arguments[:3], None))
+
+
+def permutations_are_never_refused(monkeypatch):
+    monkeypatch.setattr(folding, "choose", lambda accepted, new, old: new)
+
+
+def block_jumps_ignore_the_frames_rule(monkeypatch):
+    right = folding.over_options
+
+    def wrong(*arguments):
+        target = right(*arguments)
+        return target._replace(term_arrays=lambda *at: target.term_arrays(*at)[:-2])
+
+    monkeypatch.setattr(folding, "over_options", wrong)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        moves_ignore_the_frames_rule,
+        frames_are_the_likeliest,
+        permutations_are_never_refused,
+        block_jumps_ignore_the_frames_rule,
+    ],
+)
+def test_a_wrong_symmetry_move_is_caught(mistake, monkeypatch):
+    mistake(monkeypatch)
+    assert drift(False, 10, false_symmetries(False))[0] < LEVEL
+
+
+ONE, FIRST = np.ones(1), np.zeros(1, int)
+MAPS = {
+    "hierarchy": Hierarchy(
+        parts=(Groups(np.ones((1, 1), int), np.full((1, 1, 1), 0.3)),),
+        border=Groups(np.zeros((1, 0), int), np.zeros((1, 0, 0))),
+        coupling=np.zeros((1, 1, 0)),
+        sites=ONE,
+        center=np.array([0.2, 0.5]),
+        anchor=np.zeros(0, int),
+        slope=np.array([0, 0.4]),
+        scales=FIRST,
+        log_gains=0.5 * ONE,
+        drifts=np.array([[0, 0.3]]),
+        splines=Splines(-4 * ONE, np.linspace(1.5, 0.4, 9)[None]),
+    ),
+    "circle": Circles(FIRST, 0.3 * ONE, ONE < 0),
+    "bins": Bins(FIRST, 0.2 * ONE, ONE, np.asarray(4)),
+    "low rank": LowRank(np.ones(2), np.array([0.7, 1.2]), np.array([[0.6, 0.8]]), 2 * ONE),
+}
+
+
+def drift_under(name):
+    return drift(False, 20, poor_mixture(discrete=name == "bins"), maps=(MAPS[name],))[0]
+
+
+@pytest.mark.parametrize("name", MAPS)
+def test_a_change_of_variables_is_invariant(name):
+    assert drift_under(name) > LEVEL
+
+
+@pytest.mark.parametrize("name", ["hierarchy", "circle", "bins"])
+def test_a_change_of_variables_with_half_its_jacobian_is_caught(name, monkeypatch):
+    right = type(MAPS[name]).forward
+
+    def wrong(*arguments):
+        x, d, log_det = right(*arguments)
+        return x, d, log_det / 2
+
+    monkeypatch.setattr(type(MAPS[name]), "forward", wrong)
+    jax.clear_caches()
+    assert drift_under(name) < LEVEL
+    jax.clear_caches()

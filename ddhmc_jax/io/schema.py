@@ -18,7 +18,7 @@ from ddhmc_jax.mcmc.density import Point
 from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Group, Surrogate
 from ddhmc_jax.mcmc.hierarchy import Chains, Groups, Hierarchy, Splines
 from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
-from ddhmc_jax.mcmc.reparameterisation import Bins, Circles
+from ddhmc_jax.mcmc.reparameterisation import Bins, Circles, LowRank
 from ddhmc_jax.mcmc.symmetries import Axes, Blocks, Permutation
 from ddhmc_jax.mcmc.transports import Affine
 from ddhmc_jax.recognition.body import BodyFit, SharedSystems
@@ -64,6 +64,7 @@ RECORDS = {
     "Groups": _record(Groups, "places curvature"),
     "Chains": _record(Chains, "places curvature"),
     "Splines": _record(Splines, "lowest slopes"),
+    "LowRank": _record(LowRank, "center widths axes stretches"),
     "Circles": _record(Circles, "coordinates cuts is_periodic"),
     "Bins": _record(Bins, "coordinates loc scale count"),
     "Axes": _record(Axes, "slots strides"),

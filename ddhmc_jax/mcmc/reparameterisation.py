@@ -85,7 +85,30 @@ class Bins(NamedTuple):
         return self.inverse(None, x, d)
 
 
-Map = Hierarchy | Circles | Bins
+class LowRank(NamedTuple):
+    """A diagonal preconditioner with a few orthonormal axes stretched, at a cost linear in both."""
+
+    center: Float[AnyArray, " dim"]
+    widths: Float[AnyArray, " dim"]
+    axes: Float[AnyArray, "rank dim"]
+    stretches: Float[AnyArray, " rank"]
+
+    def stretched(self, z: Reals, power: int) -> Reals:
+        with jax.default_matmul_precision("highest"):
+            return z + (z @ self.axes.T * (self.stretches**power - 1)) @ self.axes
+
+    def forward(self, _: Any, x: Array, d: Array) -> tuple[Array, Array, Array]:
+        log_det = jnp.log(self.widths).sum() + jnp.log(self.stretches).sum()
+        return self.center + self.widths * self.stretched(x, 1), d, log_det
+
+    def inverse(self, _: Any, x: Reals, d: Integers) -> tuple[Reals, Integers]:
+        return self.stretched((x - self.center) / self.widths, -1), d
+
+    def start(self, x: np.ndarray, d: np.ndarray, _: np.random.Generator) -> tuple[Reals, Integers]:
+        return self.inverse(None, x, d)
+
+
+Map = Hierarchy | Circles | Bins | LowRank
 
 
 def num_bins(maps: tuple[Map, ...]) -> int:

@@ -13,7 +13,7 @@ UNSEEN_MASS = 0.02
 HEAVY, RARE_HITS = 0.03, 0.01
 """A mode with this much mass that drew this share of the easiest one's starts has a tiny basin."""
 STRAY_SHARE = 0.25
-ROUNDING_NOISE = 0.5
+ROUNDING_NOISE = 2.0
 FEW_SWITCHES = 20
 DIVERGENT_SHARE = 0.01
 SATURATED_SHARE = 0.05

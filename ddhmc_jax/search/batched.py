@@ -82,6 +82,7 @@ class BatchedDensity:
         self.width = max(self.width, spread * jax.device_count())
         self._is_threaded = self.own_cost > config.THREADED_COST and not spread
         self.work, self._compiled = 0.0, set()
+        self.last_error: Exception | None = None
         self._is_split = "split" in self.program.code.shapes
         # Under a hierarchy, starts are no draws from the prior.
         is_exact = not any(isinstance(step, Hierarchy) for step in model.maps)
@@ -121,10 +122,21 @@ class BatchedDensity:
     ) -> PyTree:
         batched = partial(self.program.mapped, output, optimised=optimised, spread=self._spread)
         d, key = np.broadcast_to(d, (len(x), d.shape[-1])), (output, optimised)
+        if self.program.code.callbacks:
+            batched, width = partial(self._guarded, batched, output), 1
         # Threads that met an uncompiled function together would each compile it.
         is_long = len(x) * self.own_cost > 4 * config.THREADED_COST and key in self._compiled
         self._compiled.add(key)
         return self.in_batches(batched, x, d, width=width, threads=is_long and not self._spread)
+
+    def _guarded(self, batched: Callable[[tuple], PyTree], output: str, row: tuple) -> PyTree:
+        """Outside code may throw at a wild point, such as a solver that gives up. That costs it."""
+        try:
+            return jax.block_until_ready(batched(row))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            self.last_error = error
+            shapes = self.program.code.shapes[output]
+            return jax.tree.map(lambda like: np.full((1, *like.shape), np.nan, like.dtype), shapes)
 
     def in_batches(
         self,

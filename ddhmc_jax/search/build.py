@@ -32,10 +32,14 @@ def unseen_mass(modes: list[Basin], listed: tuple = ()) -> float:
 
 
 def _from_random_start(modes: list[Basin]) -> list[bool]:
-    """A mode owes nothing to luck if a scan found it, or if all discrete values near it were tried."""
+    """More starts say nothing of a mode that a scan, a variational fit or its neighbours found."""
     sharing = Counter(mode.fit.d.tobytes() for mode in modes)
     return [
-        not (m.is_scanned or (m.neighbours_tried and sharing[m.fit.d.tobytes()] == 1))
+        not (
+            m.is_scanned
+            or 0 < m.variational_hits == m.hits
+            or (m.neighbours_tried and sharing[m.fit.d.tobytes()] == 1)
+        )
         for m in modes
     ]
 

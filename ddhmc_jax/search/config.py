@@ -30,8 +30,8 @@ LARGEST_ROUND = 2048
 
 # When to stop: the most starts, and the budget, by what has been found so far
 NOTHING_FOUND = 1024, 4e8
-ONE_MODE = 512, 4e8
-SEVERAL_MODES = 2048, 2e9
+ONE_MODE = 256, 4e8
+SEVERAL_MODES = 512, 1e9
 MODES_MISSING = 16384, 2e10
 FEW_STARTS = 32
 ENOUGH_UNSEEN = 0.002
@@ -104,6 +104,8 @@ GAIN_TOLERANCE = 1e-5
 
 # Gaussian fits
 ALWAYS_DENSE, MAX_DENSE = 100, 512
+KRYLOV_SIZE, KRYLOV_NUMBERS, WIDE_DIRECTION = 96, 2**23, 5.0
+"""For low-rank fits: the directions explored, their numbers, and a stretch that always pays."""
 PROBE_WORK = 2e7
 """Spent on the probes of one dense fit, within 1 to 16 pairs a dimension."""
 MAX_REFINEMENTS = 20

@@ -20,6 +20,7 @@ from ddhmc_jax.search.discrete import DiscreteSearch
 from ddhmc_jax.search.gaussian_fit import Fitter
 from ddhmc_jax.search.geometry import periodic_angles, recut, steps_in
 from ddhmc_jax.search.hierarchy import fit_hierarchy
+from ddhmc_jax.search.low_rank import fit_low_rank
 from ddhmc_jax.search.meanfield import look_for_mass
 from ddhmc_jax.search.modes import ModeSet, Peaks
 from ddhmc_jax.search.orbits import Orbits
@@ -94,7 +95,7 @@ def search(model: Searchable, plan: Plan) -> "Search":
             current = Search(model.under((*current.model.maps, bins)), plan, bar)
             current.begin()
         current.go_on(plan.num_starts)
-        if maps := current.recut():
+        if maps := current.recut() or current.with_low_rank():
             current = Search(model.under(maps), plan._replace(guessed=None), bar).taking_over(
                 current
             )
@@ -205,6 +206,16 @@ class Search:
             *others[len(others) - sum(is_binned) :],
         )
 
+    def with_low_rank(self) -> tuple[Map, ...] | None:
+        """The maps with a low-rank one added, where a lone mode is too large for a dense fit."""
+        modes, dim = self.found.modes(), self.density.dim
+        if self.found.dense or dim <= config.ALWAYS_DENSE or len(modes) != 1 or self.orbits.folded:
+            return None
+        if modes[0].fit.better.non_gaussianity < 0.01:
+            return None
+        low_rank = fit_low_rank(self.density, modes[0].fit, self._rng)
+        return low_rank and (*self.model.maps, low_rank)
+
     def taking_over(self, other: "Search") -> "Search":
         """With the modes and the record of a finished search in other variables."""
         modes = other.found.modes()
@@ -218,6 +229,9 @@ class Search:
                 )
             )
         peaks = ascend(self.discrete, self.starts.inward(rows), 1e-3 * self.starts.scale)
+        # A variational fit may have found the mass where no peak lies.
+        if any(mode.variational_hits for mode in modes):
+            look_for_mass(self.starts, self.found, peaks[0], self._rng)
         hits, is_scanned = np.array([(mode.hits, mode.is_scanned) for mode in modes]).T
         self.orbits.add(Peaks(*peaks, hits, is_scanned > 0))
         self.orbits.update(suspects=bool(other.orbits.folded + other.orbits.listed))
@@ -334,7 +348,7 @@ class Search:
             if sum(rows.size for rows in stacks) < 4:
                 stacks.insert(0, self.starts.screened(count))
         if not (valid := joined(*stacks)).size:
-            raise _nothing_finite()
+            raise self.density.last_error or _nothing_finite()
         return valid.take(slice(4))
 
 

@@ -1,0 +1,182 @@
+"""Posteriors with too many modes to list, or with modes that few starts reach."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pytest
+from numpyro import distributions as dist
+from numpyro.distributions.transforms import StickBreakingTransform
+
+import ddhmc_jax as dd
+from ddhmc_jax.mcmc import symmetries
+from ddhmc_jax.sampling import driver
+from ddhmc_jax.search import config
+from tests.helpers import TOLERANCE, assert_mean, assert_normal, draws_of, sample
+from tests.problems import many_modes, rough
+from tests.problems.known_masses import unequal_modes
+
+pytestmark = pytest.mark.filterwarnings("error::ddhmc_jax.SamplingWarning")
+
+
+def assert_events(problem, run):
+    samples = run.get_samples()
+    events = problem.events({name: np.asarray(values) for name, values in samples.items()})
+    uncertain = (problem.truth > 0.02) & (problem.truth < 0.98)
+    by_chain = events.reshape(*run.get_extra_fields(True)["energy"].shape, -1)
+    assert_mean(by_chain[..., uncertain], problem.truth[uncertain], min_ess=300)
+    assert np.all(np.abs(events.mean(0) - problem.truth)[~uncertain] < 0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("tones", {"count": 2, "rows": 60, "span": 600.0}),
+        ("decoy", {"nights": 60, "span": 1200}),
+        ("factors", {"rows": 25, "columns": 5}),
+        ("wells", {"pairs": 6}),
+        ("steps", {"days": 90, "count": 2}),
+    ],
+)
+def test_masses_and_evidence(name, size):
+    problem = many_modes.PROBLEMS[name](seed=1, **size)
+    result = dd.sample(problem.model, num_samples=3000)
+    assert_events(problem, result)
+    if problem.log_evidence is not None:
+        evidence = dd.log_evidence(result)
+        assert (
+            abs(evidence.value - problem.log_evidence) < 0.02 + TOLERANCE * evidence.standard_error
+        )
+
+
+@pytest.mark.contract
+def test_blocks_under_numpyros_loop_and_in_a_saved_proposal(tmp_path):
+    problem = many_modes.signs(groups=12)
+    mcmc = sample(problem.model, chains=2, draws=3000)
+    assert_events(problem, mcmc)
+    evidence, summary = dd.log_evidence(mcmc), dd.mode_summary(mcmc)
+    assert abs(evidence.value - problem.log_evidence) < TOLERANCE * evidence.standard_error
+    assert sorted(summary.blocks.index) == sorted(f"effect[{group}]" for group in range(12))
+    dd.save(mcmc.sampler.proposal, tmp_path / "proposal")
+    assert_events(
+        problem, dd.sample(dd.DDHMC(problem.model, proposal=dd.load(tmp_path / "proposal")))
+    )
+
+
+def test_label_switching_is_one_solution_with_relabelled_draws(tmp_path):
+    problem = many_modes.parts(count=4, rows=120)
+    result = dd.sample(problem.model)
+    assert_events(problem, result)
+    dd.save(result, tmp_path / "result")
+    for summary in map(dd.mode_summary, (result, dd.load(tmp_path / "result"))):
+        [solution] = summary.solutions.index
+        assert summary.solutions["copies"].tolist() == [24]
+        means = summary.draws(solution)["mean"]
+        assert means.std(0).max() < 0.3 < 3 < result.get_samples()["mean"].std(0).min()
+        np.testing.assert_allclose(
+            summary.estimates.loc[solution, "mean[2]"]["mean"], means[:, 2].mean(), rtol=1e-4
+        )
+        np.testing.assert_allclose(np.sort(means.mean(0)), [-9, -3, 3, 9], atol=1.5)
+
+
+def test_evidence_counts_every_order_of_the_labels():
+    """Each of four means must take a different one of four narrow places."""
+    places, width = np.array([-6.0, -2.0, 2.0, 6.0]), 0.1
+    prior = dist.Normal(0.0, 5.0)
+
+    def model():
+        mean = numpyro.sample("mean", prior.expand([4]))
+        numpyro.factor(
+            "cover", jax.nn.logsumexp(dist.Normal(mean[:, None], width).log_prob(places), 0)
+        )
+
+    evidence = dd.log_evidence(result := dd.sample(model))
+    exact = np.log(24) + dist.Normal(0.0, np.hypot(5, width)).log_prob(places).sum()
+    assert (
+        result.proposal.folded
+        and abs(evidence.value - exact) < 0.01 + TOLERANCE * evidence.standard_error
+    )
+
+
+@pytest.mark.quick
+def test_weights_are_permuted_as_numpyro_maps_them_with_no_change_of_volume():
+    logits, order = jnp.array([[0.3, -1.2, 2.0]]), np.array([2, 0, 3, 1])
+
+    def permuted(logits):
+        return symmetries._stick_logits(symmetries._log_weights(logits)[:, order])
+
+    weights = StickBreakingTransform()
+    np.testing.assert_allclose(weights(permuted(logits)), weights(logits)[:, order], rtol=1e-5)
+    assert abs(jnp.linalg.det(jax.jacfwd(permuted)(logits).reshape(3, 3))) == pytest.approx(1, 1e-4)
+
+
+@pytest.mark.parametrize("unwrapped", [False, True])
+def test_an_angle_is_one_mode(unwrapped):
+    problem = rough.angle(unwrapped=unwrapped)
+    mcmc = sample(problem.model, draws=4000)
+    assert_events(problem, mcmc)
+    assert len(dd.mode_summary(mcmc).table) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*diverged")
+@pytest.mark.parametrize("name", ["wall", "overflow", "counts", "plateau", "outside"])
+def test_rough_densities_in_float32(name):
+    problem = rough.PROBLEMS[name](seed=1)
+    mcmc = sample(problem.model, warmup=500, draws=2000 if name == "outside" else 40_000)
+    assert problem.error(mcmc.get_samples()) < 0.04
+    assert mcmc.get_extra_fields()["num_steps"].mean() < 30
+
+
+@pytest.mark.quick
+@pytest.mark.contract
+def test_a_search_cut_short_warns_in_every_interface():
+    kernel = dd.DDHMC(unequal_modes(dim=5).model, search_effort=0.02)
+    with pytest.warns(dd.SamplingWarning, match="too short.*search_effort") as caught:
+        result = dd.sample(kernel)
+    assert caught[0].filename == __file__
+    with pytest.warns(dd.SamplingWarning, match="too short"):
+        sample(kernel, draws=10)
+    with pytest.warns(dd.SamplingWarning, match="evidence may be off"):
+        dd.log_evidence(result)
+    assert not dd.mode_summary(result).search_looks_complete
+
+
+def test_evidence_is_refused_where_tempering_proves_a_miss():
+    result = dd.sample(many_modes.wells(pairs=1).model)
+    record = result.proposal.search
+    assert abs(record.tempered_evidence - dd.log_evidence(result).value) < 1
+    record = record._replace(tempered_evidence=record.tempered_evidence + 10)
+    result.proposal = result.proposal._replace(search=record)
+    with pytest.raises(ValueError, match="a mode was missed"):
+        dd.log_evidence(result)
+
+
+def test_a_mode_that_warm_up_finds_goes_back_to_the_search(monkeypatch):
+    def logdensity(x):
+        return jnp.logaddexp(
+            dist.Normal(0.0, 1.0).log_prob(x), dist.Normal(9.0, 1.0).log_prob(x) + 0.5
+        )
+
+    monkeypatch.setattr(config, "MOST_SURPRISES", 0)
+    monkeypatch.setattr(driver, "warmup_length", lambda *_: 2000)
+    options = {"sample_start": lambda key: 0.1 * jax.random.normal(key), "num_starts": 64}
+    assert dd.find_proposal(jax.random.key(0), logdensity, 0.0, **options).num_modes == 1
+    assert dd.sample(logdensity, 0.0, **options).proposal.num_modes == 2
+
+
+def test_a_start_that_throws_costs_only_itself():
+    def solve(x):
+        if abs(x) > 6:
+            raise ArithmeticError("the solver gave up")
+        return np.float32(0)
+
+    def model():
+        x = numpyro.sample("x", dist.Normal(0.0, 5.0))
+        offset = jax.pure_callback(solve, jnp.float32(0), jax.lax.stop_gradient(x))
+        numpyro.sample("y", dist.Normal(x + offset, 0.1), obs=1.0)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert_normal(draws_of(dd.sample(model, num_samples=500), "x"), 1 / 1.0004, 0.1)
