@@ -1,7 +1,6 @@
 """Chains that start at exact draws stay exact, however poor the mixture. Wrong variants do not."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -116,7 +115,7 @@ def test_the_transition_without_nuts_is_invariant():
 
 def screened_jumps_alone(monkeypatch):
     """Sweeps would repair much of the harm that a wrong screen does."""
-    monkeypatch.setattr(transition, "sweep", lambda _, __, ___, x, d, *rest: SimpleNamespace(d=d))
+    monkeypatch.setattr(transition, "sweep", lambda _, __, ___, x, d, value, *rest: (d, value, 0))
     return {"mixture": poor_mixture(True, screened=True), "steps": STEPS}
 
 

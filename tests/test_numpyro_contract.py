@@ -226,7 +226,7 @@ def test_the_compiled_step_does_not_grow_with_starts_or_modes():
     def program_size(frequency, num_starts):
         def model():
             x = numpyro.sample("x", dist.Uniform(0.0, 1.0))
-            numpyro.factor("waves", -20 * jnp.cos(2 * jnp.pi * frequency * x))
+            numpyro.factor("waves", x - 20 * jnp.cos(2 * jnp.pi * frequency * x))
 
         kernel = dd.DDHMC(model, num_starts=num_starts)
         state = kernel.init(jax.random.key(0), 100)

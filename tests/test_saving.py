@@ -31,6 +31,13 @@ def rewrite(path, contents):
             archive.writestr(name, content)
 
 
+def holds_all_of(later, earlier):
+    """A later format may add fields."""
+    if not isinstance(earlier, dict):
+        return later == earlier
+    return all(key in later and holds_all_of(later[key], item) for key, item in earlier.items())
+
+
 @pytest.mark.contract
 @pytest.mark.parametrize("kind", stored.MAKERS)
 def test_version_1_opens_and_loses_nothing(kind, tmp_path):
@@ -38,7 +45,7 @@ def test_version_1_opens_and_loses_nothing(kind, tmp_path):
     dd.save(dd.load(path), tmp_path / "again")
     again, first = members(tmp_path / "again"), members(path)
     manifests = [json.loads(contents.pop("manifest.json")) for contents in (again, first)]
-    assert again == first and manifests[0]["content"] == manifests[1]["content"]
+    assert again == first and holds_all_of(*(manifest["content"] for manifest in manifests))
 
 
 def test_version_1_values_work():

@@ -23,9 +23,9 @@ def periodic_angles(starts: Starts, points: Rows) -> Circles | None:
     is_tried = np.bincount(leaves)[leaves] <= config.QUICK_SCAN
     masks = [leaves == leaf for leaf in np.unique(leaves[~is_tried])]
     masks += [np.arange(density.dim) == index for index in np.flatnonzero(is_tried)]
-    masks = np.array(masks[:_MOST_ANGLES], bool).reshape(-1, 1, 1, density.dim)
-    if not masks.size:
+    if not masks:
         return None
+    masks = np.array(masks[:_MOST_ANGLES])[:, None, None]
     trials = x[:, None] + masks * np.array([0, 2, 2 * np.pi, -4 * np.pi])[:, None]
     d = np.broadcast_to(d[:, None], (*trials.shape[:3], d.shape[1]))
     count = trials.size // density.dim

@@ -1,6 +1,6 @@
 """Error in the modes' masses, and the time to reach 0.03 beside tempered SMC.
 
-python -m tests.benchmarks.modes {errors,times,tune,narrow} [problem ...]
+python -m tests.benchmarks.modes {errors,times,tune} [problem ...]
 
 `errors` also takes the problems 5000_clips and 50_predictors, on three seeds.
 """
@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 import ddhmc_jax as dd
-from tests.benchmarks.harness import clock, in_fresh_process, print_header, print_row, timed_run
+from tests.benchmarks.harness import clock, in_fresh_process, print_header, print_row
 from tests.benchmarks.smc import run_smc
-from tests.problems.known_masses import PROBLEMS, gallery, selection, unequal_modes
+from tests.problems.known_masses import PROBLEMS, gallery, selection
 
 LARGE = {"5000_clips": partial(gallery, clips=5000), "50_predictors": partial(selection, width=50)}
 CONTINUOUS = "unequal_modes", "skewed_modes", "cadence", "labels", "planet"
@@ -114,25 +114,6 @@ def times(names):
         print_row("", f"DDHMC, 4 x {draws}", error, own.total, own.running, *ratios)
 
 
-def narrow(_):
-    print_header("Seed", "Modes found", "Error", "Looks complete", "Error with guesses")
-    for seed in range(4):
-        problem = unequal_modes(seed, narrowest=0.5)
-        rng = np.random.default_rng(seed)
-        guesses = [{"x": mean + rng.normal(0, 0.3, mean.shape)} for mean in problem.centers]
-        kernels = dd.DDHMC(problem.model), dd.DDHMC(problem.model, guesses)
-        plain, guided = (
-            timed_run(kernel, seed, 500, 2500, method=dd.spread)[0] for kernel in kernels
-        )
-        summary = dd.mode_summary(plain)
-        found = (
-            len(summary.table),
-            problem.error(plain.get_samples()),
-            summary.search_looks_complete,
-        )
-        print_row(seed, *found, problem.error(guided.get_samples()))
-
-
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (errors, times, tune, narrow)}
+    tasks = {task.__name__: task for task in (errors, times, tune)}
     tasks[sys.argv[1]](sys.argv[2:] or list(PROBLEMS))

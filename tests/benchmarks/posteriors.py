@@ -29,7 +29,7 @@ from tests.benchmarks.harness import (
 )
 from tests.problems import posteriordb
 
-GOAL, CAP, FIRST_DRAWS = 4000, 20, 2000
+GOAL, CAP, FIRST_DRAWS = 4000, 15, 2000
 NUTPIES = {"nutpie": "diag", "low-rank nutpie": "low_rank"}
 PEERS = "NUTS", "dense NUTS", *NUTPIES
 
@@ -37,14 +37,14 @@ PEERS = "NUTS", "dense NUTS", *NUTPIES
 def run_ddhmc(model, seed=0):
     with clock() as seconds:
         result = dd.sample(model, min_ess=GOAL, seed=seed)
-    return result.get_samples(True), result.get_extra_fields()["num_steps"].sum(), seconds
+    return result.get_samples(True), result.get_extra_fields(), seconds
 
 
 def run_nuts(model, sampler, draws):
     """One chain on each of two host devices, with NumPyro's usual 1,000 warm-up steps."""
     kernel = NUTS(model, dense_mass=sampler == "dense NUTS")
     mcmc, seconds = timed_run(kernel, 0, 1000, draws, 2, "parallel", fields=("num_steps",))
-    return mcmc.get_samples(True), np.sum(mcmc.get_extra_fields()["num_steps"]), seconds
+    return mcmc.get_samples(True), mcmc.get_extra_fields(), seconds
 
 
 def run_nutpie(model, sampler, draws):
@@ -71,34 +71,35 @@ def run_nutpie(model, sampler, draws):
         settings = {"draws": draws, "chains": 2, "cores": 2, "seed": 1}
         result = nutpie.sample(program, adaptation=NUTPIES[sampler], progress_bar=False, **settings)
     samples = jax.vmap(jax.vmap(lambda x: constrain(unravel(x))))(result.posterior["x"].values)
-    return samples, result.sample_stats["n_steps"].sum(), seconds
+    return samples, {"num_steps": result.sample_stats["n_steps"].values}, seconds
 
 
 def measure(name, sampler, draws=None):
     model, reference = posteriordb.model(name), posteriordb.reference(name)
     if sampler == "DDHMC":
-        samples, gradients, seconds = run_ddhmc(model)
+        samples, fields, seconds = run_ddhmc(model)
     else:
         run = run_nutpie if sampler in NUTPIES else run_nuts
-        samples, gradients, seconds = run(model, sampler, draws)
+        samples, fields, seconds = run(model, sampler, draws)
     ours, exact = (as_columns(draws, reference) for draws in (samples, reference))
     ess, sd = worst_ess(ours), exact.std((0, 1))
     return {
         "Seconds": seconds.total,
         "Compiling": seconds.total - seconds.running,
         "ESS": ess,
-        "ESS/gradient": ess / float(gradients),
+        "ESS/gradient": ess / float(np.sum(fields["num_steps"])),
         "Mean error": np.max(np.abs(ours.mean((0, 1)) - exact.mean((0, 1))) / sd),
         "Sd error": np.max(np.abs(ours.std((0, 1)) / sd - 1)),
     }
 
 
-def measure_peer(name, sampler):
-    settings = {"x64": True, "devices": 2 if "NUTS" in sampler else 1, "cap": CAP}
+def to_goal(measure, name, sampler, cap):
+    """Infinite seconds if the peer needs more than `cap`, and None if it cannot even learn its rate."""
+    settings = {"x64": True, "devices": 2 if "NUTS" in sampler else 1, "cap": cap}
     if (first := in_fresh_process(measure, name, sampler, FIRST_DRAWS, **settings)) is None:
         return None
     draws = math.ceil(FIRST_DRAWS * GOAL / first["ESS"])
-    if first["Seconds"] - first["Compiling"] > 2 * CAP * FIRST_DRAWS / draws:
+    if first["Seconds"] - first["Compiling"] > 2 * cap * FIRST_DRAWS / draws:
         return first | {"Seconds": math.inf}
     timed = in_fresh_process(measure, name, sampler, draws, **settings)
     return timed or first | {"Seconds": math.inf}
@@ -108,7 +109,7 @@ def main(names):
     ratios = []
     for name in names:
         own = in_fresh_process(measure, name, "DDHMC", x64=True)
-        rows = {sampler: row for sampler in PEERS if (row := measure_peer(name, sampler))}
+        rows = {sampler: row for sampler in PEERS if (row := to_goal(measure, name, sampler, CAP))}
         print_header(name, *own)
         for sampler, row in ({"DDHMC": own} | rows).items():
             print_row(sampler, *row.values())

@@ -5,6 +5,8 @@ mean squared gradients and a step that follows the acceptance rate. Discrete ent
 of Metropolis updates with uniform proposals.
 """
 
+from types import SimpleNamespace
+
 import blackjax
 import jax
 import jax.numpy as jnp
@@ -15,13 +17,15 @@ from numpyro.distributions import biject_to
 from numpyro.infer.util import compute_log_probs
 
 
-def run_smc(model, seed, particles, moves, leapfrogs):
+def flat_model(model):
+    """A particle is a flat unconstrained vector, and a dict of discrete values."""
+
     def latent_sites(key):
         trace = handlers.trace(handlers.seed(model, key)).get_trace()
         return {n: s for n, s in trace.items() if s["type"] == "sample" and not s["is_observed"]}
 
     sites = latent_sites(jax.random.key(0))
-    discrete = {n: len(s["fn"].enumerate_support()) for n, s in sites.items() if _is_discrete(s)}
+    discrete = {n: _values(s) for n, s in sites.items() if _is_discrete(s)}
     maps = {n: biject_to(s["fn"].support) for n, s in sites.items() if n not in discrete}
 
     def split(sites):
@@ -48,6 +52,18 @@ def run_smc(model, seed, particles, moves, leapfrogs):
     def log_likelihood(particle):
         return sum(term for name, term in terms(particle).items() if name not in sites)
 
+    return SimpleNamespace(
+        draw=draw,
+        values=values,
+        log_prior=log_prior,
+        log_likelihood=log_likelihood,
+        discrete=discrete,
+    )
+
+
+def run_smc(model, seed, particles, moves, leapfrogs):
+    draw, values, log_prior, log_likelihood, discrete = vars(flat_model(model)).values()
+
     def move(key, state, logdensity, step_size, inverse_mass):
         (x, d), keys = state.position, jax.random.split(key, 3)
         hmc = blackjax.hmc(
@@ -57,8 +73,8 @@ def run_smc(model, seed, particles, moves, leapfrogs):
             leapfrogs,
         )
         moved, info = hmc.step(keys[1], hmc.init(x))
-        for name, size in discrete.items():
-            d = _sweep(keys[2], lambda d: logdensity((moved.position, d)), d, name, size)
+        for name, allowed in discrete.items():
+            d = _sweep(keys[2], lambda d: logdensity((moved.position, d)), d, name, allowed)
         return state._replace(position=(moved.position, d)), info.acceptance_rate
 
     def start(position, _):
@@ -94,19 +110,24 @@ def run_smc(model, seed, particles, moves, leapfrogs):
     return jax.block_until_ready(run(jax.random.key(seed)))
 
 
+def _values(site):
+    values = site["fn"].enumerate_support()
+    return range(int(values.min()), int(values.max()) + 1)
+
+
 def _is_discrete(site):
     return site["fn"].support.is_discrete
 
 
-def _sweep(key, logdensity, d, name, size):
-    count = d[name].size
+def _sweep(key, logdensity, d, name, allowed):
+    count, low, size = d[name].size, allowed.start, len(allowed)
     offset_key, test_key = jax.random.split(jax.random.fold_in(key, size))
     offsets = jax.random.randint(offset_key, (count,), 1, size)
     thresholds = jnp.log(jax.random.uniform(test_key, (count,)))
 
     def update(index, carry):
         flat, value = carry
-        trial = flat.at[index].set((flat[index] + offsets[index]) % size)
+        trial = flat.at[index].set(low + (flat[index] - low + offsets[index]) % size)
         new = logdensity(d | {name: trial.reshape(d[name].shape)})
         accept = thresholds[index] < new - value
         return jnp.where(accept, trial, flat), jnp.where(accept, new, value)
