@@ -63,7 +63,7 @@ def cast(tree: Tree, dtype: Any) -> Tree:
     """Floats in the given precision, and integers in 32 bits."""
     kinds = {"f": dtype, "i": np.int32, "b": bool}
     xp = namespace(tree)
-    return jax.tree.map(lambda leaf: xp.asarray(leaf, kinds[np.result_type(leaf).kind]), tree)
+    return jax.tree.map(lambda leaf: xp.asarray(leaf, kinds[jnp.result_type(leaf).kind]), tree)
 
 
 def open_uniforms(rng_key: PRNGKeyArray, count: int, dtype: jnp.dtype) -> Float[Array, " count"]:

@@ -84,7 +84,7 @@ def in_threads(
 
 @contextmanager
 def spare_core() -> Iterator[Callable[..., object]]:
-    """Gives a function that starts a call there, to compile it. Errors are left to the real call."""
+    """Gives a function that starts a call there, to compile it. The real call reports errors."""
     with ThreadPoolExecutor(1) as pool:
         yield lambda work, *args: num_cores() > 1 and pool.submit(_with_settings(work), *args)
 

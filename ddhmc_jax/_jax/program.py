@@ -84,11 +84,11 @@ class Program:
     @property
     def examples(self) -> list[np.ndarray]:
         """Zeros in the shape of each argument's leaves."""
-        inputs = self.code.jaxpr.invars[len(self.data) :]
-        return [np.zeros(variable.aval.shape, variable.aval.dtype) for variable in inputs]
+        inputs: list[Any] = [variable.aval for variable in self.code.jaxpr.invars[len(self.data) :]]
+        return [np.zeros(aval.shape, aval.dtype) for aval in inputs]
 
     def count_reads(self, output: str) -> list[int]:
-        """For each leaf of an output, how many of the operations it needs read the first argument."""
+        """For each leaf of an output, how many of its operations read the first argument."""
         jaxpr, counts = self.code.part(output)[0], []
         for wanted in np.eye(len(jaxpr.outvars), dtype=bool).tolist():
             own = dce_jaxpr(jaxpr, wanted, instantiate=True)[0]

@@ -49,8 +49,8 @@ def moments_of(
 ) -> Moments:
     means = z.mean(0), gradients.mean(0)
     z, gradients = z - means[0], gradients - means[1]
-    covariances = (a.T @ a / len(z) if is_dense else (a**2).mean(0) for a in (z, gradients))
-    return Moments(len(z), *means, *covariances, (z * gradients).mean(0))
+    of_z, of_gradients = (a.T @ a / len(z) if is_dense else (a**2).mean(0) for a in (z, gradients))
+    return Moments(len(z), *means, of_z, of_gradients, (z * gradients).mean(0))
 
 
 def observe(

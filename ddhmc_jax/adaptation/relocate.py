@@ -61,7 +61,7 @@ def _at_peak(
         count, z, state, _ = carry
         value, gradient = optax.value_and_grad_from_state(loss)(z, state=state)
         step, state = solver.update(gradient, state, z, value=value, grad=gradient, value_fn=loss)
-        return count + 1, z + step, state, jnp.abs(gradient).max() > 1e-2  # pyright: ignore[reportOperatorIssue]
+        return count + 1, z + step, state, jnp.abs(gradient).max() > 1e-2  # pyright: ignore[reportOperatorIssue, reportArgumentType]
 
     moves = is_mode & is_displaced(value_and_gradient(origin)[1])
     carry = 0, origin, solver.init(origin), moves

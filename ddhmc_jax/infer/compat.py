@@ -92,7 +92,8 @@ class StepGuard:
     """
 
     def __init__(self) -> None:
-        self.restarts, self.shared, self._fingerprint = False, None, None
+        self.shared: bytes | None = None
+        self.restarts, self._fingerprint = False, None
 
     def begin(self, fingerprint: Any, shared_now: Callable[[], bytes | None]) -> None:
         resumed, _notes.resumed = getattr(_notes, "resumed", None), None

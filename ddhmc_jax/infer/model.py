@@ -60,7 +60,7 @@ class BoundModel:
     def density(self, layout: Layout) -> Program:
         return trace_density(layout, self.evaluate)
 
-    def evaluate(self, z: Values, rng_key: PRNGKeyArray | None = None) -> dict[str, Values]:
+    def evaluate(self, z: Values, rng_key: PRNGKeyArray | None = None) -> dict[str, Any]:
         """The log density's terms, unsummed so that independent entries can be told apart.
 
         Also the latent and deterministic values, and the observed ones. The model is replayed for

@@ -1,6 +1,7 @@
 """The NumPyro kernel's state, and one step of it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -93,7 +94,8 @@ def first_state(
     xp, (proposal, points, *_) = namespace(rng_key, start), start.launch
     choice = xp.asarray(jax.random.key_data(rng_key))[..., -1] % len(points.x)
     point = jax.tree.map(lambda column: xp.asarray(column)[choice], points)
-    real, count, no = (np.zeros((), kind) for kind in (layout.dtype, np.int32, bool))
+    zeros: list[Any] = [np.zeros((), kind) for kind in (layout.dtype, np.int32, bool)]
+    real, count, no = zeros
     warmup = start_warmup(proposal._replace(listed=()), start.refits)
     state = ChainState(
         **dict.fromkeys(("z", "point", "potential_energy", "rng_key")),
@@ -161,7 +163,7 @@ def advance(
 
     state, point, info = for_each_chain(state, move)(state)
     _, num_warmup, warmup = state.adapt_state
-    learn = for_each_chain(state, lambda *row: adapt(*row, target_acceptance))
+    learn = for_each_chain(state, partial(adapt, target_acceptance=target_acceptance))
     warmup = run_if(
         jnp.all(state.i <= num_warmup),
         lambda warmup: learn(warmup, point, info, state.i - 1, num_warmup),

@@ -142,7 +142,7 @@ def trace_density(layout: Layout, evaluate: Callable[[PyTree], dict[str, PyTree]
     """Trace a function of a position that gives the log density's ``"terms"``, among others.
 
     The program takes ``(x, d)``. It has those outputs, the terms' sum as ``"logdensity"``, and
-    that with its gradient as ``"gradient"``. A ``"log_prior"`` is paired with the sum as ``"split"``.
+    that with its gradient as ``"gradient"``. The pair of ``"log_prior"`` and sum is ``"split"``.
     """
 
     def logdensity(x: Array, d: Array) -> tuple[Array, dict[str, Any]]:

@@ -70,7 +70,8 @@ class BidiagonalFactor(NamedTuple):
 
     def _substitute(self, links: Array, right: Array, reverse: bool) -> Array:
         def step(last: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            return (row[0] - row[1] * last,) * 2
+            value = row[0] - row[1] * last
+            return value, value
 
         rows = right / self.diagonal[..., None], (links / self.diagonal)[..., None]
         return jax.lax.scan(step, jnp.zeros_like(right[0]), rows, reverse=reverse)[1]
@@ -98,7 +99,8 @@ def factor_chains(
     diagonal: Float[Array, "steps chains"], below: Float[Array, "steps chains"]
 ) -> Factor:
     def step(last: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        return (row[0] - row[1] / last,) * 2
+        pivot = row[0] - row[1] / last
+        return pivot, pivot
 
     pivots = jnp.sqrt(jax.lax.scan(step, jnp.ones_like(diagonal[0]), (diagonal, below**2))[1])
     return BidiagonalFactor(pivots, below / jnp.roll(pivots, 1, 0))

@@ -1,4 +1,4 @@
-"""DDHMC-Shape and DDHMC-Motion as BlackJAX algorithms: the one transition, with weights from data."""
+"""DDHMC-Shape and DDHMC-Motion for BlackJAX: the one transition, with weights from data."""
 
 from typing import TYPE_CHECKING, Any
 

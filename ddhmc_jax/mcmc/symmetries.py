@@ -186,7 +186,7 @@ def draw_frames(
     """Frames from ρ, outermost first, and the canonical point. With no uniforms, the likeliest."""
     frames = []
     for index, symmetry in enumerate(symmetries):
-        frames.append(symmetry.draw(x, d, uniforms and uniforms[index]))
+        frames.append(symmetry.draw(x, d, uniforms[index] if uniforms else None))
         x, d = symmetry.undo(frames[-1], x, d)
     return tuple(frames), x, d
 

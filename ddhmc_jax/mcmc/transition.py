@@ -180,14 +180,14 @@ def _jump_and_move(
 
 def blank_info(point: Point) -> DDHMCInfo:
     """The statistics before any move. A sweep ends with one gradient."""
-    real: Any
-    real, count, no = (np.zeros((), kind) for kind in (point.x.dtype, np.int32, bool))
+    zeros: list[Any] = [np.zeros((), kind) for kind in (point.x.dtype, np.int32, bool)]
+    real, count, no = zeros
     return DDHMCInfo(
         acceptance_rate=np.ones_like(real),
         is_accepted=~no,
         is_divergent=no,
         energy=-point.logdensity,
-        num_integration_steps=np.int32(point.d.size > 0),
+        num_integration_steps=count + (point.d.size > 0),
         step_size=real,
         candidate=count,
         mover=count,

@@ -96,13 +96,13 @@ class Chains:
         for end, ends_window in pooled_schedule(num_steps):
             if (count := end - self.state.step) > 0:
                 draws = self.advance(count)
-                flat = jax.tree.map(
+                points, infos = jax.tree.map(
                     lambda a, n=count * self.num_chains: _flat(a, n), (draws.canonical, draws.info)
                 )
                 total = num_steps * self.num_chains
                 with one_blas_thread():
                     warmup = adapt_pooled(
-                        self.state.warmup, *flat, ends_window, total, self._target
+                        self.state.warmup, points, infos, ends_window, total, self._target
                     )
                 with_nuts = self.state.with_nuts or (ends_window and needs_nuts(warmup))
                 warmup = cast(warmup, self.model.layout.dtype)

@@ -61,10 +61,11 @@ def log_evidence(mcmc: Any, *, seed: int = 0) -> Evidence:
     doubts = [*search_doubts(result.proposal), *chain_doubts(result.proposal, result.statistics)]
     record = result.proposal.search
     # An unbiased estimate exceeds the truth by t nats with probability at most exp(-t).
-    if record and (record.tempered_evidence or -np.inf) > result.evidence.value + _PROVEN_MISS:
+    missed = float(record.tempered_evidence or -np.inf) - result.evidence.value if record else 0
+    if missed > _PROVEN_MISS:
         raise ValueError(
-            f"Tempering found {float(record.tempered_evidence) - result.evidence.value:.1f} nats more "  # pyright: ignore[reportArgumentType]
-            "evidence than the draws hold, so a mode was missed. Pass `search_effort=10` to `DDHMC`."
+            f"Tempering found {missed:.1f} nats more evidence than the draws hold, so a mode was "
+            "missed. Pass `search_effort=10` to `DDHMC`."
         )
     if doubts:
         warn(f"The evidence may be off by more than its standard error. {doubts[0]}")
@@ -103,8 +104,8 @@ def _log_densities(
     target, symmetries = target_of(density), proposal.folded
 
     def pair(row: tuple) -> Array:
-        draw, noise, uniforms = row
-        frames, *canonical = draw_frames(symmetries, *draw, tuple(u[0] for u in uniforms))
+        (x, d), noise, uniforms = row
+        frames, *canonical = draw_frames(symmetries, x, d, tuple(u[0] for u in uniforms))
         random = tuple(s.random(u[1]) for s, u in zip(symmetries, uniforms, strict=True))
         exact, mixture = [], []
         for own, point in ((frames, canonical), (random, mixture_draw(proposal, *noise))):

@@ -92,7 +92,9 @@ def _launch_from(density: BatchedDensity, proposal: Proposal, options: Options) 
         points = typical_points(density, proposal, np.random.default_rng(options.plan.seed))
         check_precision(points.logdensity, density.dtype)
         heavy = MAIN + np.flatnonzero(proposal.weights >= min(_HEAVY, proposal.weights.max()))
-        fits = options.proposal is None and all(_is_gaussian(density, proposal, k) for k in heavy)
+        fits = options.proposal is None and all(
+            _is_gaussian(density, proposal, int(k)) for k in heavy
+        )
         main = proposal.transports.row(heavy[0]), proposal.anchors[heavy[0]]
         rounding = 0.0 if density.dtype == np.float64 else rounding_noise(density, *main)
     return Launch(options.inform(proposal), points, fits, rounding)

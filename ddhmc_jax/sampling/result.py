@@ -132,7 +132,7 @@ def as_result(run: Any) -> Result:
     return run
 
 
-def statistics_of(draws: Draws, proposal: Proposal) -> dict[str, np.ndarray]:
+def statistics_of(draws: Draws, proposal: Proposal) -> dict[str, Any]:
     info = draws.info
     is_screened = any(group.surrogate is not None for group in proposal.groups)
     return {

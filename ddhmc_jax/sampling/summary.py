@@ -92,8 +92,9 @@ class ModeSummary:
 def mode_summary(mcmc: Any) -> ModeSummary:
     """Report each solution's mass and estimates, and whether the search looks complete.
 
-    It takes a :class:`Result` or a finished ``MCMC``. All chains share one search, so R-hat cannot reveal a mode that it missed. This can only
-    weigh the evidence: a mode with a tiny basin may leave none.
+    It takes a :class:`Result` or a finished ``MCMC``. All chains share one search, so R-hat
+    cannot reveal a mode that it missed. This can only weigh the signs of one, and a mode with a
+    tiny basin may leave none.
 
     Example:
         >>> import numpyro, numpyro.distributions as dist, ddhmc_jax as dd
@@ -182,7 +183,7 @@ def _blocks(run: Result, options: np.ndarray | None) -> "pd.DataFrame | None":
     names = np.array(names if len(names) == blocks.owners.size else range(blocks.owners.size), str)
     titles = [", ".join(names[blocks.owners == block][:3]) for block in range(blocks.size)]
     table = pd.DataFrame(options, pd.Index(titles, name="block")).add_prefix("option ")
-    return table[~np.asarray(blocks.is_exact)]
+    return table.loc[~np.asarray(blocks.is_exact)]
 
 
 def _reassurance(proposal: Proposal, count: int) -> str:

@@ -61,7 +61,7 @@ def build_proposal(
     entries += sum(
         np.size(a) for parameters in discrete.defensive_distributions for a in parameters
     )
-    size = mixture_size(np.sum(np.cumsum(mass[::-1]) > config.DROPPED_MASS) + 1, entries)
+    size = mixture_size(int(np.sum(np.cumsum(mass[::-1]) > config.DROPPED_MASS)) + 1, entries)
     kept = modes[: size - 1]
 
     distributions = stack([discrete.defensive_distributions, *(m.distributions for m in kept)])

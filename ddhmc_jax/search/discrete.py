@@ -1,4 +1,4 @@
-"""The discrete side of the search: ascents, a distribution for each basin, and neighbours to try."""
+"""The discrete side of the search: ascents, a distribution for each basin, and neighbours."""
 
 from functools import partial
 
@@ -90,7 +90,7 @@ class DiscreteSearch:
         swept = self.sweeps(Rows(x, np.tile(d, (count, 1))), greedy=False, repeats=2)
         return tuple(
             _fitted_distribution(
-                group, size, swept.d, conditionals, d, self.is_ordered[group.members[0]]
+                group, size, swept.d, conditionals, d, bool(self.is_ordered[group.members[0]])
             )
             for group, size, conditionals in zip(
                 self.groups, self.sizes, swept.conditionals, strict=True
@@ -119,7 +119,7 @@ class DiscreteSearch:
     def neighbours(
         self, d: Int[np.ndarray, " discrete"], distributions: tuple[Distribution, ...], most: int
     ) -> tuple[Int[np.ndarray, "rows discrete"], bool]:
-        """Changes of one entry to a value that the distributions rule out, and whether those are all."""
+        """Changes of one entry to a value that is ruled out so far, and whether those are all."""
         changes = [np.zeros((0, 2), int)]
         for group, distribution in zip(self.groups, distributions, strict=True):
             if _are_labels(group):

@@ -285,7 +285,7 @@ class Search:
         return self.num_starts if self.num_starts < most * effort and work < budget * effort else 0
 
     def _work_outward(self) -> None:
-        """Scan from the best peak, and on a rugged density screen too, for as long as that gains."""
+        """Scan from the best peak, and on a rugged density screen too, while that gains."""
         effort, begun = self._plan.effort, self.density.work
         for _ in range(config.MOST_CLIMBS):
             base, is_plain = self.found.main, self.orbits.has_one_peak

@@ -61,7 +61,7 @@ def find_effects(
 ) -> Effects | None:
     """Take sites from the largest down, while their priors stay jointly quadratic and sparse."""
     sizes, found = np.bincount(priors.leaves, minlength=len(candidates)), None
-    for leaf in sorted(np.flatnonzero(candidates), key=lambda leaf: -sizes[leaf]):
+    for leaf in sorted(np.flatnonzero(candidates).tolist(), key=lambda leaf: -sizes[leaf]):
         sites = np.arange(len(sizes)) == leaf
         sites |= False if found is None else found.sites
         if priors.are_quadratic(sites, rng):

@@ -32,7 +32,7 @@ def look_for_mass(starts: Starts, found: ModeSet, peaks: Rows, rng: np.random.Ge
     x, logdensities = lbfgs(density, centers, 1e-2 * scale)
     for index in np.argsort([-fit.elbo for fit in fits]):
         if np.isfinite(logdensities[index]):
-            found.add_fit(fits[index], Rows(x[index], d[index]), logdensities[index])
+            found.add_fit(fits[index], Rows(x[index], d[index]), float(logdensities[index]))
     return centers
 
 

@@ -62,7 +62,7 @@ def scan(starts: Starts, basin: Basin, budget: float, is_thorough: bool) -> Scan
             if resolution[index] <= points:
                 found.append(_best_others(basin, index, line[tops], value[tops]))
     fine = np.flatnonzero(resolution > points)
-    for index in fine:
+    for index in fine.tolist():
         count = int(
             min(resolution[index], config.LONGEST_SCAN, max(affordable / len(fine), points))
         )
@@ -89,7 +89,7 @@ def screen(starts: Starts, basin: Basin, scanned: Scan, budget: float) -> tuple[
     wanted = min(config.SCREENS_PER_POINT * weights.sum(), config.MOST_SCREENS)
     count = int(min(wanted * starts.effort, budget / density.own_cost))
     best, values = np.zeros((0, density.dim)), np.zeros(0)
-    for size in np.diff([*range(0, count, config.BATCH // density.dim + 1), count]):
+    for size in np.diff([*range(0, count, config.BATCH // density.dim + 1), count]).tolist():
         x, rows = np.tile(center, (size, 1)), np.arange(size)
         rugged = rng.choice(density.dim, size, p=weights / weights.sum())
         for chosen in (rugged, *rng.integers(density.dim, size=(2, size))):

@@ -15,7 +15,7 @@ def surprising(starts: Starts, modes: list[Basin], pool: int, count: int) -> Row
     pool is drawn in toward the prior's centre, where more basins meet.
     """
     density, kept, scores = starts.density, [], []
-    for size in np.diff([*range(0, pool, config.BATCH // density.dim + 1), pool]):
+    for size in np.diff([*range(0, pool, config.BATCH // density.dim + 1), pool]).tolist():
         x, d = starts.draw(size)
         x = starts.center + (x - starts.center) * starts.rng.uniform(0.5, 1.5, (size, 1)).clip(
             max=1

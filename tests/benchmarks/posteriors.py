@@ -94,7 +94,7 @@ def measure(name, sampler, draws=None):
 
 
 def to_goal(measure, name, sampler, cap):
-    """Infinite seconds if the peer needs more than `cap`, and None if it cannot even learn its rate."""
+    """Infinite seconds if the peer needs more than `cap`, and None if its rate stays unknown."""
     settings = {"x64": True, "devices": 2 if "NUTS" in sampler else 1, "cap": cap}
     if (first := in_fresh_process(measure, name, sampler, FIRST_DRAWS, **settings)) is None:
         return None
