@@ -67,14 +67,13 @@ def test_each_chain_method_searches_once_runs_twice_and_pickles(method, searches
     assert len(searches) == 1
 
 
-def test_resumed_runs_neither_search_nor_compile_nor_adapt(searches, compilations):
+def test_resumed_runs_neither_search_nor_trace_a_step_nor_adapt(searches, monkeypatch):
     mcmc = make_mcmc(mirrored)
     mcmc.warmup(jax.random.key(0), Y)
     tuned = mcmc.post_warmup_state.adapt_state.warmup.proposal
     for seed in range(1, 4):
-        compilations.clear()
         mcmc.run(jax.random.key(seed), Y)
-        assert seed == 1 or not any("collect" in name for name in compilations)
+        monkeypatch.setattr("ddhmc_jax.infer.kernel.advance", None)
         assert_posterior(mcmc)
         mcmc.post_warmup_state = mcmc.last_state
     assert len(searches) == 1

@@ -1,5 +1,7 @@
 """What can be read off a traced function: its data, its digest, its cost and its constant part."""
 
+# JAX declares a variable's `aval` without its shape and type.
+# pyright: reportAttributeAccessIssue=false
 import hashlib
 import math
 from collections.abc import Iterator
@@ -51,7 +53,7 @@ def split_off_data(jaxpr: Jaxpr, count: int) -> tuple[Jaxpr, Jaxpr]:
     for equation in jaxpr.eqns:
         inputs = _variables(equation.invars)
         if not equation.effects and all(variable in known for variable in inputs):
-            known |= dict.fromkeys(equation.outvars, max(map(known.get, inputs), default=0))
+            known |= dict.fromkeys(equation.outvars, max((known[v] for v in inputs), default=0))
             constant.append(equation)
     early = set(map(id, constant))
     needed, rest = dict.fromkeys(_variables(jaxpr.outvars)), []

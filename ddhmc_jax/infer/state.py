@@ -94,14 +94,17 @@ def first_state(
     xp, (proposal, points, *_) = namespace(rng_key, start), start.launch
     choice = xp.asarray(jax.random.key_data(rng_key))[..., -1] % len(points.x)
     point = jax.tree.map(lambda column: xp.asarray(column)[choice], points)
-    zeros: list[Any] = [np.zeros((), kind) for kind in (layout.dtype, np.int32, bool)]
-    real, count, no = zeros
+    real: Any
+    real, count, no = (np.zeros((), kind) for kind in (layout.dtype, np.int32, bool))
     warmup = start_warmup(proposal._replace(listed=()), start.refits)
-    state = ChainState(
+    blanks: dict[str, Any] = {
         **dict.fromkeys(("z", "point", "potential_energy", "rng_key")),
         **dict.fromkeys(("energy", "accept_prob", "mean_accept_prob"), real),
         **dict.fromkeys(("i", "num_steps", "candidate"), count),
         **dict.fromkeys(("diverging", "jump_accepted", "screened"), no),
+    }
+    state = ChainState(
+        **blanks,
         adapt_state=AdaptState(real, xp.asarray(num_warmup, np.int32), warmup),
         fingerprint=start.fingerprint,
         step_type=StepType(start.with_nuts),
