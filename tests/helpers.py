@@ -28,7 +28,9 @@ def draws_of(mcmc, site):
 def assert_mean(draws, expected, min_ess=100):
     """Draws of shape (chains, draws, ...) agree with a known mean, within Monte Carlo error."""
     draws = np.asarray(draws, float)
-    ess = np.minimum(effective_sample_size(draws), draws.shape[0] * draws.shape[1])
+    ess, count = effective_sample_size(draws), draws.shape[0] * draws.shape[1]
+    # NumPyro's estimate is negative for a chain that nearly alternates.
+    ess = np.where(ess < 0, count, np.minimum(ess, count))
     assert np.all(ess > min_ess), f"too few effective draws to judge: {ess}"
     error = (draws.mean((0, 1)) - expected) / (draws.std((0, 1)) / np.sqrt(ess))
     assert np.all(np.abs(error) < TOLERANCE), f"off by {error} standard errors"

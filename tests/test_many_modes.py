@@ -132,7 +132,7 @@ def test_rough_densities_in_float32(name):
 @pytest.mark.quick
 @pytest.mark.contract
 def test_a_search_cut_short_warns_in_every_interface():
-    kernel = dd.DDHMC(unequal_modes(dim=5).model, search_effort=0.02)
+    kernel = dd.DDHMC(unequal_modes(dim=5).model, num_starts=4)
     with pytest.warns(dd.SamplingWarning, match="too short.*search_effort") as caught:
         result = dd.sample(kernel)
     assert caught[0].filename == __file__
@@ -163,7 +163,8 @@ def test_a_mode_that_warm_up_finds_goes_back_to_the_search(monkeypatch):
     monkeypatch.setattr(driver, "warmup_length", lambda *_: 2000)
     options = {"sample_start": lambda key: 0.1 * jax.random.normal(key), "num_starts": 64}
     assert dd.find_proposal(jax.random.key(0), logdensity, 0.0, **options).num_modes == 1
-    assert dd.sample(logdensity, 0.0, **options).proposal.num_modes == 2
+    with pytest.warns(dd.SamplingWarning, match="seldom hit"):
+        assert dd.sample(logdensity, 0.0, **options).proposal.num_modes == 2
 
 
 def test_a_start_that_throws_costs_only_itself():

@@ -98,7 +98,7 @@ def _with_site(
         shapes = places.reshape(-1, 1), rows, rows.T
         own = [
             *map(_groups, shapes),
-            *(Chains(shape, np.zeros(shape.shape)) for shape in shapes[1:]),
+            *(Chains(shape, np.zeros(shape.shape)) for shape in shapes[1:] if len(shape) > 2),
         ]
         options += [((*parts, part), border) for part in own]
     if border.size + places.size <= config.LARGEST_BORDER:

@@ -53,7 +53,8 @@ def _call(function, args, x64, devices, cores, cap):
     if cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     jax.config.update("jax_enable_x64", x64)
-    jax.config.update("jax_num_cpu_devices", devices)
+    if devices > 1:
+        jax.config.update("jax_num_cpu_devices", devices)
     jax.devices()
     threading.Thread(target=_watch, args=[time.time() + (cap or np.inf)], daemon=True).start()
     return function(*args)
