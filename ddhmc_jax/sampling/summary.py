@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MAX_ENTRIES = 100
 _INTERVAL = 0.055, 0.945
-_SHOWN_SOLUTIONS, _SHOWN_ROWS, _SHOWN_MASS = 3, 20, 0.05
+_SHOWN_SOLUTIONS, _SHOWN_ROWS, _SHOWN_MASS, _SEEN_MASS = 3, 20, 0.05, 0.002
 _FORMAT = "{:.4g}".format
 
 
@@ -78,7 +78,8 @@ class ModeSummary:
         heavy = self.solutions.index[:_SHOWN_SOLUTIONS]
         heavy = heavy[(self.solutions["mass"][heavy] > _SHOWN_MASS) | (heavy == heavy[0])]
         estimates = [self.estimates.loc[[one]] for one in heavy if one in self.estimates.index]
-        return [self.solutions, *estimates, *([] if self.blocks is None else [self.blocks])]
+        seen = self.solutions[self.solutions["mass"] >= _SEEN_MASS]
+        return [seen, *estimates, *([] if self.blocks is None else [self.blocks])]
 
     def __repr__(self) -> str:
         tables = (t.to_string(float_format=_FORMAT, max_rows=_SHOWN_ROWS) for t in self._shown())

@@ -1,5 +1,6 @@
 """Find the sets of coordinates that change on their own from one mode to another."""
 
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from ddhmc_jax.search.outward import widths_of
 
 Mask = Bool[np.ndarray, " dim"]
 _PROBES, _REPAIRS, _WHOLE = 8, 12, 128
+_ALONG = np.linspace(0, 1, 8)[:, None]
 
 
 class Option(NamedTuple):
@@ -86,7 +88,8 @@ def block_options(
 ) -> list[Option]:
     """Add the peaks that differ from the main one in few coordinates, and have its shape.
 
-    Each is tried as a translation and as a reflection, at draws from the main mode.
+    A valley must part the two. Each is tried as a translation and as a reflection, at draws from
+    the main mode. Half of those first take another block's option, since blocks combine freely.
     """
     center, widths = main.peak.center, widths_of(main)
     if not len(peaks):
@@ -104,7 +107,6 @@ def block_options(
         :_WHOLE
     ]
     probes = main.fit.transport.forward(rng.normal(size=(_PROBES, density.dim)))
-    heights = density(probes, main.fit.d)[0]
     options, taken = list(known), np.any([np.zeros(density.dim), *(o.support for o in known)], 0)
     for support, index in candidates:
         peak, own = peaks[index], sizes[index] * support
@@ -125,10 +127,17 @@ def block_options(
                 np.abs((i - peak) / widths)[support].max() < config.NEAR for i in images
             ):
                 continue
+        line = density(center + _ALONG * support * (peak - center), main.fit.d)[0]
+        if not line.min() < line[[0, -1]].min() - config.SHALLOW_VALLEY:
+            continue
         signs = np.array([1.0, -1.0])[:, None]
         shifts = np.where(support, peak - signs * center, 0)
-        images = np.where(support, signs[:, None] * probes + shifts[:, None], probes)
-        gains = density(images.reshape(-1, density.dim), main.fit.d)[0].reshape(2, -1) - heights
+        bases, apart = probes.copy(), [o for o in options if not np.any(o.support & support)]
+        for base, other in zip(bases[::2], cycle(apart[::-1])):
+            base[other.support] = (other.sign * base + other.shift)[other.support]
+        images = np.where(support, signs[:, None] * bases + shifts[:, None], bases)
+        heights = density(np.concatenate([bases, *images]), main.fit.d)[0].reshape(3, -1)
+        gains = heights[1:] - heights[0]
         best = np.argmin(np.nan_to_num(gains.std(1), nan=np.inf))
         if gains[best].std() < config.BLOCK_MISFIT and gains[best].mean() > -config.NEGLIGIBLE:
             options.append(Option(support, signs[best, 0], shifts[best], gains[best].mean(), False))
