@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import os
 import re
 import runpy
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 from matplotlib import pyplot
 
 import ddhmc_jax as dd
+from tests.problems.data import data_folder
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
@@ -54,6 +56,10 @@ def run_example(monkeypatch, tmp_path, capsys):
 def test_pages(page, monkeypatch, tmp_path):
     """A page's blocks share their names, and assert what the text claims."""
     monkeypatch.chdir(tmp_path)
+    if page.name == "planets.md":
+        if "DDHMC_DATA" not in os.environ:
+            pytest.skip("DDHMC_DATA is not set")
+        monkeypatch.chdir(data_folder() / "radial-velocity")
     exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {})
 
 

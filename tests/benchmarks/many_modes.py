@@ -42,20 +42,22 @@ PEERS = {
 }
 
 
-def run(name, seed, size=(), route="sample", **options):
+def run(name, seed, size=(), route="sample", draws=None, **options):
     """The error, the seconds, whether it warned, and the evidence's error with its limit."""
     problem = PROBLEMS[name](seed, **dict(size))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", dd.SamplingWarning)
         if route == "sample":
             with clock() as seconds:
-                result = dd.sample(dd.DDHMC(problem.model, **options), seed=seed, min_ess=4000)
+                result = dd.sample(
+                    dd.DDHMC(problem.model, **options), seed=seed, min_ess=4000, num_samples=draws
+                )
         else:
             kernel = dd.DDHMC(problem.model, search_seed=seed)
             result, seconds = timed_run(kernel, seed, 500, 10_000, method=dd.spread)
     doubts = [str(one.message) for one in caught if one.category is dd.SamplingWarning]
     missed, allowed = 0.0, np.inf
-    if getattr(problem, "log_evidence", None) is not None and not options:
+    if getattr(problem, "log_evidence", None) is not None and not draws:
         value, error = dd.log_evidence(result)
         missed, allowed = abs(value - problem.log_evidence), max(0.1, 3 * error)
     return (
@@ -140,15 +142,17 @@ def peers(names):
 
 def cut_short():
     cases = [
-        (name, {"search_effort": 0.02}, {})
-        for name in ("tones", "decoy", "transit", "unequal_modes", "cadence")
+        (name, {"search_effort": 0.003}, {})
+        for name in ("tones", "decoy", "unequal_modes", "cadence", "planet")
     ]
     cases += [
         ("unequal_modes", {"search_effort": 0.3}, {"narrowest": 0.5}),
         ("unequal_modes", {}, {"narrowest": 0.5}),
     ]
     for name, options, size in cases:
-        errors, _, warned, *_ = np.array([run(name, seed, size, **options) for seed in SEEDS]).T
+        errors, _, warned, *_ = np.array(
+            [run(name, seed, size, draws=1500, **options) for seed in SEEDS]
+        ).T
         wrong, right = errors > 0.1, errors <= GOAL
         print_row(
             f"{name} {options | size}",
