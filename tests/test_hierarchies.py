@@ -174,3 +174,36 @@ def test_a_run_on_disk_resumes_under_its_transport(tmp_path):
     at = {name: draws[5] for name, draws in mcmc.get_samples().items()}
     lp = numpyro.infer.util.log_density(problem.model, (), {}, at)[0]
     np.testing.assert_allclose(dd.open_run(tmp_path).sample_stats["lp"][0, 5], lp, atol=1e-3)
+
+
+def test_a_horseshoe_warns():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 30))
+    y = rng.normal(x[:, :3] @ [2, -1.5, 1])
+
+    def model():
+        scales = numpyro.sample("scales", dist.HalfCauchy(1.0).expand([30]))
+        b = numpyro.sample(
+            "b", dist.Normal(0, numpyro.sample("tau", dist.HalfCauchy(0.1)) * scales)
+        )
+        numpyro.sample("y", dist.Normal(x @ b, numpyro.sample("sd", dist.HalfNormal(2.0))), obs=y)
+
+    with pytest.warns(dd.SamplingWarning, match="diverged"):
+        dd.sample(model, num_samples=1500)
+
+
+def test_a_hierarchy_hides_no_mode_of_its_gaussian_sites():
+    """The frequency has a normal prior, like an effect, but its likelihood has many peaks."""
+    t = np.arange(12.0)
+    y, grid = np.cos(1.3 * t), np.linspace(-12, 12, 48_001)
+
+    def model():
+        hard_geometry.centred_schools().model()
+        frequency = numpyro.sample("frequency", dist.Normal(1.0, 3.0))
+        numpyro.sample("wave", dist.Normal(jnp.cos(frequency * t), 0.3), obs=y)
+
+    log_mass = stats.norm(np.cos(grid[:, None] * t), 0.3).logpdf(y).sum(1)
+    mass = special.softmax(log_mass + stats.norm(1, 3).logpdf(grid))
+    result, cuts = dd.sample(model), np.array([-3.0, 0.0, 3.0])
+    assert_mean(draws_of(result, "frequency")[..., None] < cuts, mass @ (grid[:, None] < cuts))
+    assert_distribution(draws_of(result, "tau"), hard_geometry.centred_schools().cdf)

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from tests.problems import stored
 from tests.problems.galleries import gesture
 
 # Never rewrite these files: they stand for what users have stored.
-VERSION_1 = Path(__file__).parent / "stored" / "version_1"
+VERSION_1, VERSION_2 = (Path(__file__).parent / "stored" / f"version_{n}" for n in (1, 2))
 
 
 def members(path):
@@ -39,9 +40,11 @@ def holds_all_of(later, earlier):
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("kind", stored.MAKERS)
-def test_version_1_opens_and_loses_nothing(kind, tmp_path):
-    path = VERSION_1 / f"{kind}.ddhmc"
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "path", sorted(VERSION_1.parent.glob("*/*.ddhmc")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_stored_files_open_and_lose_nothing(path, tmp_path):
     dd.save(dd.load(path), tmp_path / "again")
     again, first = members(tmp_path / "again"), members(path)
     manifests = [json.loads(contents.pop("manifest.json")) for contents in (again, first)]
@@ -59,6 +62,22 @@ def test_version_1_values_work():
     sampler = dd.ddhmc(stored.logdensity, opened["proposal"])
     _, (states, _) = run_inference_algorithm(jax.random.key(0), sampler, 5000, None, (0, 0, 0.0))
     assert_mean(states.position[0][None], 2 / 3)
+
+
+def test_version_2_values_work(tmp_path):
+    result = dd.load(VERSION_2 / "result.ddhmc")
+    summary = dd.mode_summary(result)
+    assert summary.solutions["copies"].tolist() == [24] and summary.draws()["mean"].std(0).max() < 1
+    assert result.to_arviz().posterior["effect"].shape == (4, 50, 5)
+    again = dd.sample(dd.DDHMC(stored.structured, proposal=result.proposal))
+    assert_mean(np.log(again.get_samples(True)["scale"]) ** 2, 1)
+    assert abs(dd.log_evidence(again).value - dd.log_evidence(result).value) < 0.5
+
+    folder = shutil.copytree(VERSION_2 / "run", tmp_path / "run")
+    first = dd.open_run(folder).posterior["x"].values
+    dd.run_to_disk(longer := stored.mcmc(1000), folder, jax.random.key(0), stored.Y)
+    np.testing.assert_array_equal(longer.get_samples(True)["x"][:, :40], first)
+    assert_mean(longer.get_samples(True)["x"] > 0, 0.5)
 
 
 def test_a_gallery_keeps_its_features_and_temperatures(tmp_path):

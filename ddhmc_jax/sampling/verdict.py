@@ -15,7 +15,8 @@ HEAVY, RARE_HITS = 0.03, 0.01
 STRAY_SHARE = 0.25
 ROUNDING_NOISE = 2.0
 FEW_SWITCHES = 20
-DIVERGENT_SHARE = 0.01
+DIVERGENT_SHARE = 0.004
+"""A horseshoe passes this. A long step that overshoots a steep side diverges less often."""
 SATURATED_SHARE = 0.05
 STUCK_SHARE, SHORTEST_STUCK = 0.05, 50
 

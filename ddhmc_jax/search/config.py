@@ -83,6 +83,8 @@ BLOCK_MISFIT = 1.5
 SMALLEST_PART, LARGEST_BORDER_SITE, LARGEST_BORDER, LARGEST_GROUP = 2, 64, 256, 16
 """Sizes: of the first sparse part; of a later site that stays dense; of the border; of a group."""
 HIERARCHY_STARTS, HIERARCHY_TURNS = 2, 4
+CONDITIONAL_STARTS = 7
+"""Ascents in the effects alone, which show whether they have several peaks."""
 PRIOR_SHARE = 0.2
 """The effects' worth of precision that their priors must hold, or no transport is fitted: signs."""
 SETTLED = 0.3

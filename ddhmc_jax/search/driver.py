@@ -82,12 +82,8 @@ def search(model: Searchable, plan: Plan) -> "Search":
             announce(model)
         current = Search(model, plan, bar)
         rng = np.random.default_rng(plan.seed)
-        hierarchy = fit_hierarchy(model, current.density, current.valid, rng, announce)
+        hierarchy = fit_hierarchy(model, current.starts, current.valid, rng, announce)
         circles = periodic_angles(current.starts, current.valid)
-        if hierarchy and circles:
-            hierarchy = hierarchy._replace(
-                splines=hierarchy.splines.without(np.isin(hierarchy.scales, circles.coordinates))
-            )
         if maps := tuple(step for step in (hierarchy, circles) if step):
             current = Search(model.under(maps), plan, bar)
         current.begin()

@@ -11,12 +11,14 @@ from scipy.special import ndtr
 from ddhmc_jax.mcmc.hierarchy import KNOTS, Chains, Groups, Hierarchy, Splines
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import BatchedDensity, Rows, Searchable
-from ddhmc_jax.search.effects import Effects, Priors, find_effects
+from ddhmc_jax.search.effects import Effects, Priors, Sites, find_effects
 from ddhmc_jax.search.gaussian_fit import Fitter
 from ddhmc_jax.search.lbfgs import lbfgs
 from ddhmc_jax.search.meanfield import fit_meanfield
+from ddhmc_jax.search.starts import Starts
 
 _STEP = 0.5
+_LINE, _ROUNDING, _NOISE_GAIN = 8, 1e-4, 0.5
 _REPEATS, _AVERAGED, _ASCENT = 2, 8, 100
 _PROFILE = np.sinh(np.linspace(-4, 4, 64)) / np.sinh(4)
 _PROFILE_REACH = 14.0
@@ -32,7 +34,7 @@ class _Expansion(NamedTuple):
 
 def fit_hierarchy(
     model: Searchable,
-    density: BatchedDensity,
+    starts: Starts,
     valid: Rows,
     rng: np.random.Generator,
     announce: Callable[[Searchable], object],
@@ -42,34 +44,67 @@ def fit_hierarchy(
     A variational fit gives first values of the scales. Then the likelihood's expansion and the
     scales' peak under the transport are found by turns.
     """
-    candidates, has_parents = model.gaussian_sites()
+    density, (candidates, has_parents) = starts.density, model.gaussian_sites()
     if not has_parents.any():
         return None
-    d, near = (
-        valid.d[0],
-        density.origin.x + rng.uniform(-1, 1, (config.HIERARCHY_STARTS, density.dim)),
-    )
-    priors = Priors(density, near[0], d)
+    near = density.origin.x + rng.uniform(-1, 1, (config.HIERARCHY_STARTS, density.dim))
+    priors = Priors(density, near[0], d := valid.d[0])
     if (effects := find_effects(priors, candidates, rng)) is None:
         return None
     near = np.where(np.isfinite(density(near, d)[0])[:, None], near, valid.x[0])
-    starts = Rows(near, np.tile(d, (len(near), 1)))
-    fits = map(
-        Fitter(density, rng).evaluate,
-        fit_meanfield(density, starts, np.full(density.dim, 0.1), rng),
-        starts.d,
-    )
+    rows = Rows(near, np.tile(d, (len(near), 1)))
+    fits = fit_meanfield(density, rows, np.full(density.dim, 0.1), rng)
+    fits = map(Fitter(density, rng).evaluate, fits, rows.d)
     center, widths, *_ = max(fits, key=lambda fit: fit.elbo).transport
-    is_effect = effects.sites[priors.leaves]
-    mode = lbfgs(density, Rows(center[None], d[None]), widths, is_effect)[0][0]
+    while True:
+        mode, multimodal = _conditional_mode(starts, priors, effects, center, widths)
+        if not multimodal.any():
+            break
+        candidates = candidates & ~multimodal
+        if (effects := find_effects(priors, candidates, rng)) is None:
+            return None
     expansion = _expansion(priors, effects, mode, widths, rng, at_center=True)
     if not expansion.prior_shares @ has_parents[priors.leaves] > config.PRIOR_SHARE:
         return None
-    if hierarchy := _by_ascents(model, priors, effects, expansion, rng, announce):
-        return hierarchy
-    # No Gaussian follows a product of effects closely, so a dense border would not repay its cost.
-    effects = find_effects(priors, candidates, rng, largest_dense=1) or effects
-    return _by_variational_fits(model, priors, effects, center, widths, rng, announce)
+    if not (hierarchy := _by_ascents(model, priors, effects, expansion, rng, announce)):
+        # No Gaussian follows a product of effects closely, so a dense border would not pay.
+        effects = find_effects(priors, candidates, rng, largest_dense=1) or effects
+        hierarchy = _by_variational_fits(model, priors, effects, center, widths, rng, announce)
+    return hierarchy._replace(
+        splines=hierarchy.splines.without(~_are_scales(priors, hierarchy, rng))
+    )
+
+
+def _conditional_mode(
+    starts: Starts, priors: Priors, effects: Effects, center: np.ndarray, widths: np.ndarray
+) -> tuple[np.ndarray, Sites]:
+    """The effects' peak given the rest, and the sites in which other ascents end across a valley.
+
+    A transport fitted to one peak of such a site would hide its others from the search.
+    """
+    density, is_effect = priors.density, effects.sites[priors.leaves]
+    x = np.vstack([center, np.where(is_effect, starts.draw(config.CONDITIONAL_STARTS).x, center)])
+    peaks, _ = lbfgs(density, Rows(x, np.tile(priors.d, (len(x), 1))), widths, is_effect)
+    multimodal = np.zeros_like(effects.sites)
+    for peak in peaks[1:]:
+        line = density(np.linspace(peaks[0], peak, _LINE), priors.d)[0]
+        lower_end = line[[0, -1]].min()
+        if line.min() < lower_end - config.SHALLOW_VALLEY - _ROUNDING * abs(lower_end):
+            changes = np.abs(peak - peaks[0]) / widths
+            multimodal[priors.leaves[changes >= changes.max() / 2]] = True
+    return peaks[0], multimodal & effects.sites
+
+
+def _are_scales(priors: Priors, hierarchy: Hierarchy, rng: np.random.Generator) -> np.ndarray:
+    """Those of θ that Q or H depends on. A spline on another could hide a symmetry or an angle."""
+    sites, center = hierarchy.sites > 0, hierarchy.center
+    v = rng.normal(size=center.size) * sites[priors.leaves]
+    base, *moved = (
+        priors.times(sites, v, center + 0.5 * (np.arange(center.size) == place))
+        for place in (-1, *hierarchy.scales)
+    )
+    is_parent = np.array([not priors.agree(base, product) for product in moved], bool)
+    return is_parent | (np.abs(hierarchy.log_gains) > _NOISE_GAIN)
 
 
 def _by_ascents(

@@ -18,6 +18,7 @@ from numpyro.infer.util import initialize_model
 from scipy.stats import gmean
 
 import ddhmc_jax as dd
+from ddhmc_jax.sampling.verdict import chain_doubts, search_doubts
 from tests.benchmarks.harness import (
     as_columns,
     clock,
@@ -37,6 +38,11 @@ PEERS = "NUTS", "dense NUTS", *NUTPIES
 def run_ddhmc(model, seed=0):
     with clock() as seconds:
         result = dd.sample(model, min_ess=GOAL, seed=seed)
+    for doubt in (
+        *search_doubts(result.proposal),
+        *chain_doubts(result.proposal, result.statistics),
+    ):
+        print("Warned:", doubt, flush=True)
     return result.get_samples(True), result.get_extra_fields(), seconds
 
 

@@ -57,6 +57,21 @@ MAKERS = {
 }
 
 
+def structured():
+    """A funnel, an angle, and four exchangeable means."""
+    scale = numpyro.sample("scale", dist.LogNormal(0.0, 1.0))
+    numpyro.sample("effect", dist.Normal(0.0, scale).expand([5]))
+    numpyro.sample("angle", dist.VonMises(3.1, 20.0))
+    mean = numpyro.sample("mean", dist.Normal(0.0, 5.0).expand([4]))
+    fits = dist.Normal(mean[:, None], 0.1).log_prob(np.array([-6.0, -2.0, 1.0, 5.0]))
+    numpyro.factor("cover", jax.nn.logsumexp(fits, 0))
+
+
+def result():
+    dd.log_evidence(found := dd.sample(structured, num_samples=50))
+    return found
+
+
 def model(y, width=10.0):
     x = numpyro.sample("x", dist.Normal(0.0, width))
     size = numpyro.deterministic("size", jnp.abs(x))
