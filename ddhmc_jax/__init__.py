@@ -13,6 +13,7 @@ from ddhmc_jax.features.shape import shape_distance
 from ddhmc_jax.features.templates import gai, gai_distance, gei, mei, mhi
 from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.run import sample
+from ddhmc_jax.io.formats import add_format
 from ddhmc_jax.io.read import read, read_all
 from ddhmc_jax.io.runs import open_run, run_to_disk
 from ddhmc_jax.io.sources import ReadError
@@ -74,6 +75,7 @@ __all__ = [
     "SpikeClassifier",
     "SpikeModel",
     "action",
+    "add_format",
     "clip_model",
     "ddhmc",
     "ddhmc_adaptation",

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import optimize
 
 import ddhmc_jax as dd
 from tests.problems.spikes import by_clarabel, certificate, planted, quadratic_program
@@ -31,7 +32,7 @@ def test_the_optimum_is_clarabels(kind):
     if kind == "repeated poles":
         system = dd.LDS(0.9 * np.eye(3) + np.eye(3, k=1), [0, 0, 1], [1, 0, 0])
         y = system.simulate(u) + y[:, :1] / 100
-    found = dd.deconvolve(y, system, 10.0, weights=weights, tolerance=1e-9)
+    found = dd.deconvolve(y, system, 10.0, bound=1.0, baseline=0.0, weights=weights, tolerance=1e-9)
     reference = by_clarabel(quadratic_program(system, y, 10 * weights))
     objective, gap = certificate(system, y, 10 * weights, found.u)
     assert objective == pytest.approx(certificate(system, y, 10 * weights, reference)[0], rel=1e-7)
@@ -84,4 +85,42 @@ def test_default_penalties_do_not_fit_the_noise(noise):
     np.testing.assert_array_equal(dd.deconvolve(y, system, reweightings=3).u != 0, u != 0)
     np.testing.assert_array_equal(dd.fit_sparse_lds(y + 20, 1).u != 0, u != 0)
     with pytest.warns(UserWarning, match="baseline"):
-        dd.deconvolve(y + 20, system)
+        dd.deconvolve(y + 20, system, bound=1.0, baseline=0.0)
+
+
+@pytest.mark.quick
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("nonnegative", [False, True])
+@pytest.mark.parametrize(("height", "level"), [(20.0, 0.0), (0.8, 0.2), (3e3, 1e5), (1e-6, -1.0)])
+def test_spikes_of_any_size_on_any_baseline(height, level, nonnegative):
+    system, u = dd.LDS([[0.95]], [1], [1]), height * (np.arange(600) % 200 == 50)
+    y = np.random.default_rng(0).normal(system.simulate(u) + level, 0.01 * height)
+    for rounds, most in ((0, 9), (3, 3)):
+        found = dd.deconvolve(y, system, nonnegative=nonnegative, reweightings=rounds)
+        assert np.count_nonzero(found.u) <= most and abs(found.baseline - level) < 0.01 * height
+        np.testing.assert_allclose(found.u, u, atol=0.05 * height)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize(("bound", "nonnegative"), [(None, False), (None, True), (2.0, True)])
+def test_the_gap_covers_the_baseline_and_the_bounds(bound, nonnegative, gaps):
+    system, _, y = planted(80, order=4, channels=5)
+    y = 4 * y + np.arange(5.0)
+    y[::7, 2] = np.nan if gaps else y[::7, 2]
+    seen = ~np.isnan(y.ravel())
+    effects = np.stack([system.simulate(unit).ravel() for unit in np.eye(80)], axis=1)
+    design = np.hstack([effects, -effects, np.tile(np.eye(5), (80, 1))])[seen]
+    prices = np.repeat([10.0, 0.0], [160, 5])
+
+    def objective(v):
+        residual = design @ v - y.ravel()[seen]
+        return residual @ residual + prices @ v, 2 * design.T @ residual + prices
+
+    limits = [(0, bound)] * 80 + [(0, 0 if nonnegative else bound)] * 80 + [(None, None)] * 5
+    options = {"ftol": 0, "gtol": 1e-9, "maxiter": 50_000, "maxfun": 10**5}
+    best = optimize.minimize(objective, np.zeros(165), jac=True, bounds=limits, options=options).fun
+    found = dd.deconvolve(y, system, 10.0, bound=bound, nonnegative=nonnegative, tolerance=1e-8)
+    reached = objective(np.r_[found.u.clip(0), -found.u.clip(max=0), found.baseline])[0]
+    assert found.objective == pytest.approx(reached) and found.gap < 1e-8
+    assert reached == pytest.approx(best, rel=1e-6) and reached * (1 - found.gap) <= best + 1e-9
+    assert np.all((found.u >= (0 if nonnegative else -np.inf)) & (found.u <= (bound or np.inf)))

@@ -2,12 +2,16 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import arviz as az
 import jax
 import numpy as np
 import numpyro
 import pytest
+from numpyro import distributions as dist
+from numpyro.contrib.control_flow import scan
 
 import ddhmc_jax as dd
 from ddhmc_jax.sampling import launch
@@ -91,3 +95,45 @@ def test_version_1_opens_and_resumes_past_a_damaged_part(tmp_path):
     dd.run_to_disk(longer := mcmc(1000, chain_method="vectorized"), folder, KEY, Y)
     np.testing.assert_array_equal(draws_of(longer, "x")[:, :40], first)
     assert_mean(draws_of(longer, "x") > 0, 0.5)
+
+
+def test_a_folder_takes_one_job_until_that_dies(tmp_path):
+    code = (
+        "import sys, pathlib, time; from ddhmc_jax.io.checkpoints import locked\n"
+        "with locked(pathlib.Path(sys.argv[1])): print(flush=True); time.sleep(100)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path], stdout=subprocess.PIPE) as job:
+        try:
+            job.stdout.readline()
+            with pytest.raises(ValueError, match="Another job is running"):
+                dd.run_to_disk(mcmc(), tmp_path, KEY, Y)
+        finally:
+            job.kill()
+    dd.run_to_disk(mcmc(), tmp_path, KEY, Y)
+    assert dd.open_run(tmp_path).posterior["x"].shape == (2, 40)
+
+
+def test_any_names_and_a_plate_inside_scan_reopen(tmp_path):
+    def model():
+        numpyro.sample("draw", dist.Normal())
+        with numpyro.handlers.scope(prefix="home"):
+            numpyro.sample("x", dist.Normal())
+        with numpyro.plate("unit", 3):
+            level = numpyro.sample("level", dist.Normal())
+
+        def step(carry, _):
+            with numpyro.plate("unit", 3):
+                numpyro.deterministic("fit", level + carry)
+            return carry + 1, None
+
+        scan(step, 0.0, None, length=3)
+
+    run = numpyro.infer.MCMC(dd.DDHMC(model), num_warmup=50, num_samples=9, progress_bar=False)
+    dd.run_to_disk(run, tmp_path, KEY)
+    posterior = dd.open_run(tmp_path).posterior
+    assert {name: posterior[name].dims[2:] for name in posterior.data_vars} == {
+        "draw_": (),
+        "home.x": (),
+        "level": ("unit",),
+        "fit": ("fit_dim_0", "unit"),
+    }

@@ -71,6 +71,10 @@ def test_real_skeletons():
 @pytest.mark.filterwarnings("ignore")
 def test_real_c3d():
     for path in data_folder().glob("formats/c3d/*"):
+        if path.stem == "rotations":
+            with pytest.raises(dd.ReadError, match="rotations of segments"):
+                dd.read(path)
+            continue
         with path.open("rb") as file:
             points = np.array([frame[1] for frame in c3d.Reader(file).read_frames()])
         points = points[:, (points[..., 3] >= 0).any(0)]

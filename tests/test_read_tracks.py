@@ -76,13 +76,14 @@ def test_however_it_is_saved(read, table, way):
         ("frame,x,y\n0,1,2\n\n1,3", "line 4 has 2 cells"),
         ("frame,x,y\n0,1,2\n1,1,5,2,5\n", "line 3 has 5 cells"),
         ("frame,x,y\n0,1,2\n1,oops,2\n", "line 3 has 'oops'"),
-        ("frame,x,y\n0,1,2\n1,inf,2\n", "line 3 has an infinite"),
+        ("frame,x,y\n0,1,2\ninf,1,2\n", "line 3 has an infinite"),
+        ("frame,nose_x,nose_y,tail_x,tial_y\n0,1,2,3,4\n", "'tail_x' has no partner"),
         ("frame,x,y\n0,1,2\n0,3,4\n", "line 3 repeats a frame"),
         ("frame,x,y\n0,1,2\n0.5,3,4\n", "line 3.*whole number"),
         ("frame,x,y\n0,1,2\n,3,4\n", "line 3.*no frame"),
         ("frame;x;y\n0;998;2\n1;1,002;2\n", "line 3 has '1,002'.*thousands"),
         ("frame,x,X,y\n0,1,2,3\n", "line 1: Columns 2 and 3"),
-        ("frame,x,y\n0,1,2\n9000000000,3,4\n", "pass the limit"),
+        ("frame,x,y\n0,1,2\n9000000000,3,4\n", "line 3 leaps to frame"),
         ("t,x,y\n0,1,1\n1,1,1\n2,1,1\n3,1,1\n4,1,1\n4.1,1,1\n", "not evenly spaced"),
         ("1,-1,5,5,9,9,0.9,-1,-1,-1\n", "line 1.*detections"),
     ],
@@ -158,7 +159,7 @@ def test_data_frames_arrays_and_data_sets():
 @needs_data
 def test_real_tables():
     formats = data_folder() / "formats"
-    for path in formats.glob("deeplabcut/*"):
+    for path in formats.glob("deeplabcut/*.csv"):
         table = pd.read_csv(path, header=list(range(3 + ("multi" in path.name))), index_col=0)
         expected = table.to_numpy().reshape(len(table), -1, 3)
         np.testing.assert_allclose(dd.read(path, 30, min_confidence=0).positions, expected[..., :2])

@@ -142,3 +142,11 @@ def test_a_full_disk_leaves_the_last_save(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*earlier saves are unchanged"):
         dd.save(stored.silhouettes(), tmp_path / "system")
     assert os.listdir(tmp_path) == ["system"] and dd.load(tmp_path / "system").order == 2
+
+
+def test_saving_keeps_a_files_permissions_and_its_links(tmp_path):
+    (target := tmp_path / "private.ddhmc").touch(0o600)
+    (link := tmp_path / "link.ddhmc").symlink_to(target)
+    dd.save(stored.system(), link)
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o600
+    np.testing.assert_array_equal(dd.load(target).A, stored.system().A)

@@ -80,6 +80,7 @@ class Clip:
         *,
         points: Sequence[str] | None = None,
         confidence: Any = None,
+        axes: str | None = None,
         min_confidence: float = MIN_CONFIDENCE,
         up: str | None = None,
         unit: str | None = None,
@@ -92,6 +93,8 @@ class Clip:
             fps: Needed unless the source has times in seconds.
             points: Names for an array's points.
             confidence: An array's confidences, shaped like it but for the last axis.
+            axes: Another order for an array, from ``frames``, ``objects``, ``points`` and one of
+                ``xy``, ``xyz``, ``xyc`` and ``xyzc``, where c is a confidence.
             min_confidence: Points below it count as missing.
             up: The axis that points up.
             unit: The unit of length, such as ``"mm"``.
@@ -99,21 +102,21 @@ class Clip:
         check_choice("up", up, (*UP_AXES, None))
         check_type("unit", "" if unit is None else unit, str)
         if hasattr(positions, "columns") or hasattr(positions, "coords"):
-            if points is not None or confidence is not None:
-                raise ValueError("`points` and `confidence` are for arrays; a table has its own.")
+            if points is not None or confidence is not None or axes is not None:
+                raise ValueError("`points`, `confidence` and `axes` are for arrays, not tables.")
             convert = from_dataset if hasattr(positions, "coords") else from_data_frame
             recording = convert(positions)
         else:
-            recording = from_array(positions, points, confidence)
+            recording = from_array(positions, points, confidence, axes)
         recording = recording._replace(up=up or recording.up, unit=unit or recording.unit)
         return cls.from_recording(recording, fps, min_confidence).reported()
 
     @classmethod
     def from_silhouettes(cls, masks: Any, fps: float | None = None, *, frames: Any = None) -> Self:
         """A clip from masks of shape (frames, height, width), and perhaps their grey images."""
-        masks = np.asarray(as_masks(masks))
+        masks = np.array(as_masks(masks))
         if frames is not None:
-            frames = as_finite("frames", frames, keep_type=True)
+            frames = np.array(as_finite("frames", frames, keep_type=True))
             if frames.shape != masks.shape:
                 raise ValueError(f"`frames` must have shape {masks.shape}, not {frames.shape}.")
         return cls(fps, up="-y", unit="px", masks=masks, frames=frames).reported()  # pyright: ignore[reportArgumentType]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ddhmc_jax.clips.tracks import natural_order
 
-_FRAME = re.compile(r"(frames?|slice)(id|idx|index|number|num|no|nr|n)?")
+_FRAME = re.compile(r"(frames?|slice)(id|idx|index|number|num|no|nr|n)?|fnum")
 _TIME = re.compile(
     r"(?:t|time|trialtime|timestamp|positiont|elapsed)(s|secs?|seconds|ms)?|(seconds)"
 )
@@ -17,12 +17,27 @@ _OWNER = re.compile(
 _POINT = re.compile(r"(points?|keypoints?|bodyparts?|joint|marker|landmark|node|part)(id|name)?")
 _VAGUE = ("id", "name", "label")
 _PLAIN_STEMS = ("", "position", "pos", "centroid", "center", "centre")
-_TRUST = ("likelihood", "confidence", "conf", "visibility", "score", "c")
+_TRUST = (
+    "likelihood",
+    "confidence",
+    "conf",
+    "probability",
+    "prob",
+    "visibility",
+    "vis",
+    "score",
+    "c",
+)
+# A lone v or p could be a speed, but not beside a number, as in x1, y1, v1.
+_NUMBERED_TRUST = r"[vp](?=[\s_]?\d+$)"
 _SUFFIXED = re.compile(rf"(.*?)[\s_.:/-]*(x|y|z|{'|'.join(_TRUST)})", re.IGNORECASE)
-_PREFIXED = re.compile(rf"(x|y|z|{'|'.join(_TRUST)})[\s_.:/-]*(.+)", re.IGNORECASE)
+_PREFIXED = re.compile(
+    rf"(x|y|z|{'|'.join(_TRUST)}|{_NUMBERED_TRUST})[\s_.:/-]*(.+)", re.IGNORECASE
+)
 _RATES = ("vel", "velocity", "speed", "acc", "accel", "acceleration")
 _DERIVED = re.compile(r"[\s_.:/-]*(v|a|d|vel|velocity|acc|acceleration|err|error|sd|std)")
 _UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]$|[\s_](mm|cm|m|um|px|pixels?)$", re.IGNORECASE)
+_COORDINATE = re.compile(r"[\s_.:/-][xyXY]$|^[xyXY][\s_.:/\d-]|[a-z\d][XY]$")
 _LONGEST_NAME = 200
 
 SECONDS = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3, "msec": 1e-3, "min": 60.0}
@@ -127,9 +142,18 @@ def _places(names: Sequence[str]) -> list[Place]:
         if plain and (plain[0] in _PLAIN_STEMS[:3] or len(stems) == 1):
             return [_place("", found.get("", {}) | found[plain[0]])]
         if stems:
+            _check_pairs(names, found)
             own = [stem for stem in stems if not _is_derived(stem, found)]
             return [_place(spelled[stem], found[stem]) for stem in own]
     return []
+
+
+def _check_pairs(names: Sequence[str], found: dict[str, dict[str, int]]) -> None:
+    for stem, axes in found.items():
+        lone = [names[axes[axis]] for axis in "xy" if axis in axes]
+        is_other = stem in _RATES or _is_derived(stem, found)
+        if len(lone) == 1 and _COORDINATE.search(lone[0]) and not is_other:
+            raise ValueError(f"The column '{lone[0]}' has no partner. Mend its name, or delete it.")
 
 
 def _is_derived(stem: str, found: dict[str, dict[str, int]]) -> bool:
@@ -149,5 +173,5 @@ def _note(axes: dict[str, int], axis: str, column: int, point: str) -> None:
 
 
 def _place(point: str, axes: dict[str, int]) -> Place:
-    trust = [axes[name] for name in _TRUST if name in axes]
+    trust = [axes[name] for name in (*_TRUST, "v", "p") if name in axes]
     return Place(point, tuple(axes[a] for a in "xyz" if a in axes), trust[0] if trust else None)

@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ddhmc_jax.clips.columns import SECONDS, Columns, deeplabcut_columns, name_columns
-from ddhmc_jax.clips.tracks import Recording, Sightings, listed, natural_order
+from ddhmc_jax.clips.tracks import Recording, Sightings, leap_in, listed, natural_order
 
 EMPTY_CELLS = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "<na>", "-", "?"}
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NO_COMMA = re.compile(r"[-+]?(\d{1,3}|\d*\.\d+)")
 _LARGEST_FRAME = 2**53
+_LEAP = 4.0
 
 
 class Table(NamedTuple):
@@ -54,6 +55,10 @@ def from_columns(table: Table, columns: Columns) -> Recording:
         raise ValueError("Some points have a z column and others do not. Give it to all or none.")
     values, count = _numbers(table, columns.numeric), len(table.row_names)
     positions = np.array([[values[axis] for axis in place.axes] for place in columns.places])
+    # TRex writes infinity for a point that it did not see.
+    positions[np.isinf(positions)] = np.nan
+    for column in {columns.frame, columns.time} - {None}:
+        table.refuse(np.isinf(values[column]), "has an infinite frame or time")
     # Trackers write a z of zero for flat data.
     if positions.shape[1] == 3 and not np.any(np.abs(positions[:, 2]) > 0):
         positions = positions[:, :2]
@@ -80,6 +85,9 @@ def from_columns(table: Table, columns: Columns) -> Recording:
     rows = np.flatnonzero(used)
     frames, times = (None if clock is None else clock[rows] for clock in clocks)
     frames, fps = _clock(frames, times, columns.time_unit)
+    if frames is not None and (leap := leap_in(frames)) is not None:
+        reason = f"leaps to frame {frames[leap]:,}. Mend that number, or split the file there"
+        table.refuse(np.arange(count) == rows[leap], reason)
     order = np.lexsort((rows if frames is None else frames, group[rows]))
     rows = rows[order]
     starts = np.flatnonzero(np.diff(group[rows], prepend=-1))
@@ -105,10 +113,32 @@ def from_columns(table: Table, columns: Columns) -> Recording:
         for holder, places in owned.items():
             points = [point + columns.places[index].point for index in places]
             cells = own[:, None], places
-            sightings.append(
-                Sightings(holder or owner, points, times, positions[cells], trust[cells])
-            )
+            seen = _without_false_zeros(positions[cells])
+            sightings.append(Sightings(holder or owner, points, times, seen, trust[cells]))
     return Recording(sightings, fps, columns.up, columns.unit)
+
+
+def _without_false_zeros(
+    positions: Float[np.ndarray, "rows points dims"],
+) -> Float[np.ndarray, "rows points dims"]:
+    """Some trackers write zeros for an unseen point. It then leaps to the origin and away.
+
+    A point that comes or goes at its usual pace is really there.
+    """
+    is_zero = (positions[..., 0] == 0) & (positions[..., 1] == 0) & (positions[..., -1] == 0)
+    for point in np.flatnonzero(is_zero.any(0)):
+        rows = np.flatnonzero(~np.isnan(positions[:, point]).any(1))
+        zero, steps = (
+            is_zero[rows, point],
+            np.linalg.norm(np.diff(positions[rows, point], axis=0), axis=1),
+        )
+        usual = steps[~zero[1:] & ~zero[:-1]]
+        if not len(usual):
+            continue
+        is_border, runs = zero[1:] != zero[:-1], np.cumsum(zero & ~np.r_[False, zero[:-1]])
+        is_smooth = is_border & (steps <= _LEAP * np.quantile(usual, 0.9))
+        positions[rows[zero & ~np.isin(runs, runs[1:][is_smooth])], point] = np.nan
+    return positions
 
 
 def _labels(cells: Any) -> tuple[Int[np.ndarray, " rows"], list[str]]:
@@ -163,8 +193,6 @@ def _numbers(table: Table, columns: list[int]) -> dict[int | None, Float[np.ndar
                 fault = "where a number belongs"
             place = f"has '{cell[:40]}' in column {column + 1}"
             table.refuse(np.arange(len(text)) == row, f"{place}, {fault}")
-    for column, numbers in values.items():
-        table.refuse(np.isinf(numbers), f"has an infinite value in column {column + 1}")
     return values
 
 

@@ -15,6 +15,7 @@ UP_AXES = ("+x", "-x", "+y", "-y", "+z", "-z")
 
 MIN_CONFIDENCE = 0.5
 MAX_COORDINATES = 2**27
+_LONGEST_GAP, _SPARSEST = 10**5, 100
 
 
 class MissingDataWarning(UserWarning):
@@ -69,10 +70,20 @@ def whole(
     return Sightings(owner, names, start + np.arange(len(positions)), positions)
 
 
+def leap_in(frames: Int[np.ndarray, " rows"]) -> int | None:
+    """The row after a gap in the frame numbers that can only be a slip, if there is one."""
+    if np.ptp(frames) < max(_LONGEST_GAP, _SPARSEST * len(frames)):
+        return None
+    order = np.argsort(frames)
+    return int(order[np.diff(frames[order]).argmax() + 1])
+
+
 def assemble(sightings: Sequence[Sightings], min_confidence: float = MIN_CONFIDENCE) -> Tracks:
     """Lay the sightings on one grid of frames, and fill what is missing."""
-    start = min(int(part.frames.min()) for part in sightings)
-    count = max(int(part.frames.max()) for part in sightings) - start + 1
+    frames = np.concatenate([part.frames for part in sightings])
+    if (row := leap_in(frames)) is not None:
+        raise ValueError(f"The frames leap to {frames[row]:,}. Mend that number, or split there.")
+    start, count = int(frames.min()), int(np.ptp(frames)) + 1
     owners = [part.owner for part in sightings for _ in part.points]
     names = [point for part in sightings for point in part.points]
     if len(set(owners)) > 1:

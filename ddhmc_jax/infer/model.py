@@ -40,7 +40,7 @@ class Latents(NamedTuple):
     template: Values
     ranges: dict[str, range | None]
     improper: tuple[str, ...]
-    plates: dict[str, list[str]]
+    plates: dict[str, dict[str, tuple[int, int]]]
 
 
 def is_latent(site: Site) -> bool:
@@ -178,8 +178,11 @@ def gaussian_term(site: Site, terms: Values) -> Any:
     return terms[name].sum() + jnp.sum(terms.get(f"_{name}_log_det", 0.0))
 
 
-def _plates(site: Site) -> list[str]:
-    return [f.name for f in sorted(site.get("cond_indep_stack", ()), key=lambda frame: frame.dim)]
+def _plates(site: Site) -> dict[str, tuple[int, int]]:
+    """Each plate's axis of the value, counted from the right, since ``scan`` adds axes on the left."""
+    events = getattr(site.get("fn"), "event_dim", 0)
+    frames = [frame for frame in site.get("cond_indep_stack", ()) if frame.dim is not None]
+    return {frame.name: (frame.dim - events, frame.size) for frame in frames}
 
 
 def _value_at(z: Values, site: Site) -> Any:

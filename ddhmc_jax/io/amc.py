@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ddhmc_jax.clips.clip import Clip
-from ddhmc_jax.clips.tracks import MAX_COORDINATES
+from ddhmc_jax.clips.tracks import MAX_COORDINATES, leap_in
 from ddhmc_jax.io.asf import Skeleton, find_skeleton, read_asf
 from ddhmc_jax.io.skeleton import posed, skeleton_clip
 from ddhmc_jax.io.sources import number_rows, numbers, read_lines
@@ -86,6 +86,8 @@ def _frames(lines: list[str], first: int, skeleton: Skeleton) -> tuple[np.ndarra
     width, span = sum(map(len, skeleton.channels.values())), frames[-1] - frames[0] + 1
     for index in np.flatnonzero(np.diff(frames) <= 0)[:1] + 1:
         raise ValueError(f"line {starts[index]}: Frame {frames[index]} is out of order.")
+    if (index := leap_in(np.array(frames))) is not None:
+        raise ValueError(f"line {starts[index]}: The frames leap to {frames[index]:,}. Mend that.")
     if span * max(width, 3 * len(skeleton.joints)) > MAX_COORDINATES:
         raise ValueError(f"line {starts[-1]}: {span:,} frames are too many for one clip.")
     frame_lines = np.array(starts)

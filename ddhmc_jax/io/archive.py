@@ -4,8 +4,11 @@ import json
 import math
 import os
 import secrets
+import stat
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +16,22 @@ import jax
 import numpy as np
 
 from ddhmc_jax.io.schema import from_record, to_record
-from ddhmc_jax.io.sources import decoding, naming
+from ddhmc_jax.io.sources import decoding, naming, read_member
 
 FORMAT, VERSION = "ddhmc_jax", 2
 MAX_BYTES = 2**35
 
 
 def write_archive(path: Path, kind: str, content: Any) -> None:
-    """The file appears whole or not at all."""
+    """The file appears whole or not at all. It keeps its permissions, and any link to it."""
     packer = _Packer()
     manifest = {"format": FORMAT, "version": VERSION, "kind": kind, "content": packer.pack(content)}
     if sum(size * np.dtype(name).itemsize for name, size in packer.sizes.items()) > MAX_BYTES:
         raise ValueError(f"`value` passes {MAX_BYTES >> 30} GiB. Save it in parts.")
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(_created_like, target)) as file:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr("manifest.json", json.dumps(manifest, allow_nan=False))
                 for name, pieces in packer.pieces.items():
@@ -35,12 +39,33 @@ def write_archive(path: Path, kind: str, content: Any) -> None:
                         np.save(member, np.concatenate(pieces, axis=None))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(target)
+        sync_folder(target.parent)
     except OSError as error:
         reason = f"{error.strerror}. Nothing was saved, and earlier saves are unchanged"
         raise OSError(error.errno, reason, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make its entries outlast a power cut. Windows and some network drives offer no way."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _created_like(target: Path, name: str, flags: int) -> int:
+    if not target.exists():
+        return os.open(name, flags, 0o666)
+    descriptor, old = os.open(name, flags, 0o600), target.stat()
+    with suppress(OSError, AttributeError):
+        os.fchown(descriptor, -1, old.st_gid)
+    os.chmod(name, stat.S_IMODE(old.st_mode))
+    return descriptor
 
 
 def read_archive(path: Path) -> tuple[str, Any]:
@@ -59,8 +84,8 @@ def read_archive(path: Path) -> tuple[str, Any]:
                 f"version {VERSION}. Upgrade ddhmc-jax."
             )
         with decoding("a file of ddhmc_jax"):
-            names = (name for name in archive.namelist() if name.endswith(".npy"))
-            arrays = {name[:-4]: np.load(archive.open(name), allow_pickle=False) for name in names}
+            members = (one for one in archive.infolist() if one.filename.endswith(".npy"))
+            arrays = {one.filename[:-4]: read_member(archive, one) for one in members}
             # NumPy stops where its header says, which may be short of the checksum's test.
             if archive.testzip():
                 raise ValueError("A checksum is wrong.")

@@ -2,16 +2,18 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from filelock import FileLock, Timeout
 from jaxtyping import PyTree
 
 from ddhmc_jax._jax.devices import from_each_host
-from ddhmc_jax.io.archive import read_archive, write_archive
+from ddhmc_jax.io.archive import read_archive, sync_folder, write_archive
 from ddhmc_jax.io.schema import to_record
 from ddhmc_jax.io.sources import ReadError
 from ddhmc_jax.mcmc.density import Layout, Point
@@ -19,6 +21,25 @@ from ddhmc_jax.sampling.driver import joined
 
 MAX_LOADED_BYTES = 2**34
 START = "start.ddhmc"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The first host holds the folder. The system frees the lock of a job that dies."""
+    lock, is_taken = FileLock(folder / ".lock"), False
+    if jax.process_index() == 0:
+        folder.mkdir(parents=True, exist_ok=True)
+        sync_folder(folder.absolute().parent)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            is_taken = True
+    if from_each_host(np.array([float(is_taken)]))[0, 0]:
+        raise ValueError(f"Another job is running in {folder}. Stop it, or use a new `path`.")
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write(path: Path, content: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Silhouettes and grey frames, from videos, image files and stacks of pixels."""
+"""Silhouettes and grey frames, from image files and stacks of pixels."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,15 +10,13 @@ from jaxtyping import Int, Real
 
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.clips.outline import as_masks
-from ddhmc_jax.clips.tables import frames_at, tidy_rate
 from ddhmc_jax.clips.tracks import filled, natural_order, report_missing
 from ddhmc_jax.io.sources import decoding, extra, naming
 
 MAX_PIXELS = 2**30
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm", ".pbm", ".ppm", ".webp")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-# Containers only: a playlist would have FFmpeg open other files.
-_CONTAINERS = "avi,mov,mp4,matroska,webm,mpeg,mpegts,asf,ogg,flv,gif"
+_MOST_LABELS, _VOID = 16, 255
 
 
 def from_pixels(
@@ -74,14 +72,15 @@ def read_images(files: Sequence[Path], fps: float | None, name: str) -> Clip:
                 image = pillow.open(path, formats=("PNG", "JPEG", "BMP", "TIFF", "PPM", "WEBP"))
             with image:
                 with decoding("an image"):
-                    pages = getattr(image, "n_frames", 1)
+                    # A camera's JPEG may hold a preview as a second page.
+                    pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+                _check_one_plane(image)
                 check_pixels(len(files) * pages * image.width * image.height)
                 with decoding("an image"):
                     for page in range(pages):
                         image.seek(page)
-                        is_grey = image.mode[0] in "IF" or image.mode == "L"
-                        frames.append(np.asarray(image if is_grey else image.convert("L")))
-            _check_sizes(frames[:1] + frames[-pages:])
+                        frames.append(_pixels(extra("PIL.ImageOps").exif_transpose(image)))
+            check_sizes(frames[:1] + frames[-pages:])
     keys = [re.fullmatch(r"(.*?)(\d{1,12})(\D*)", path.stem) for path in files]
     numbers = np.array([int(key[2]) for key in keys if key])
     in_series = len(numbers) == len(frames) and len({key.group(1, 3) for key in keys if key}) == 1
@@ -92,40 +91,27 @@ def read_images(files: Sequence[Path], fps: float | None, name: str) -> Clip:
     return from_pixels(np.stack(frames), fps, numbers, name)
 
 
-def read_video(path: Path, fps: float | None, name: str) -> Clip:
-    av, frames, times = extra("av"), [], []
-    options = {"format_whitelist": _CONTAINERS}
-    with path.open("rb") as file:
-        with decoding("a video"):
-            container = av.open(file, container_options=options)
-            stream = container.streams.video[0]
-        with container:
-            check_pixels(stream.frames * stream.width * stream.height)
-            declared, rate, packets = stream.frames, stream.guessed_rate, 0
-            stream.thread_type = "AUTO"
-            with decoding("a video"):
-                for packet in container.demux(stream):
-                    packets += packet.size > 0
-                    for frame in packet.decode():
-                        frames.append(frame.to_ndarray(format="gray"))
-                        times.append(frame.time)
-                    if frames and len(frames) * frames[0].size > MAX_PIXELS:
-                        break
-    if not frames:
-        raise ValueError("It holds no frames.")
-    check_pixels(len(frames) * frames[0].size)
-    _check_sizes(frames)
-    numbers, fps_found = np.arange(len(frames)), float(rate) if rate else None
-    if len(frames) > 1 and None not in times and len(set(times)) == len(times):
-        numbers = frames_at(np.sort(times)).astype(int)
-        measured = numbers[-1] / np.ptp(times)
-        if fps_found is None or abs(measured / fps_found - 1) > 0.02:
-            fps_found = tidy_rate(measured)
-    if max(packets, numbers[-1] + 1) < declared - 1:
-        raise ValueError(f"It declares {declared} frames but holds {len(frames)}: it is cut short.")
-    return from_pixels(np.stack(frames), fps or fps_found, numbers, name)
+def _pixels(image: Any) -> np.ndarray:
+    """Grey levels, or a mask where transparency or a palette of labels marks out a figure."""
+    if image.has_transparency_data:
+        alpha = np.asarray(image.convert("RGBA"))[..., 3]
+        if alpha.min() < 128:
+            return alpha
+    if image.mode == "P" and (labels := image.getcolors(_MOST_LABELS)) and max(labels)[1] == 0:
+        # Segmentation data sets draw a border of no class around each object.
+        index = np.asarray(image)
+        return np.uint8(255) * ((index != 0) & ((index != _VOID) | (len(labels) == 2)))
+    return np.asarray(image if image.mode[0] in "IF" or image.mode == "L" else image.convert("L"))
 
 
-def _check_sizes(frames: Iterable[np.ndarray]) -> None:
+def _check_one_plane(image: Any) -> None:
+    description = str(getattr(image, "tag_v2", {}).get(270, ""))
+    sizes = dict(re.findall(r'(channels|slices|frames|Size[CZT])="?(\d{1,9})', description))
+    sizes = {axis: size for axis, size in sizes.items() if int(size) > 1}
+    if len(sizes) > 1 or sizes.keys() & {"channels", "SizeC"} and image.mode != "RGB":
+        raise ValueError(f"Its pages are a hyperstack, with {sizes}. Save one channel and slice.")
+
+
+def check_sizes(frames: Iterable[np.ndarray]) -> None:
     if len(sizes := {frame.shape for frame in frames}) > 1:
         raise ValueError(f"The frames differ in size: {sorted(sizes)}. Give them one size.")

@@ -10,7 +10,6 @@ import numpy as np
 from ddhmc_jax._checks import as_positive, check_choice
 from ddhmc_jax._progress import progress
 from ddhmc_jax.clips.clip import Clip
-from ddhmc_jax.clips.datasets import from_array
 from ddhmc_jax.clips.tracks import (
     MIN_CONFIDENCE,
     UP_AXES,
@@ -19,19 +18,11 @@ from ddhmc_jax.clips.tracks import (
     natural_order,
     warn_missing,
 )
-from ddhmc_jax.io.amc import from_channels, read_amc
-from ddhmc_jax.io.arrays import open_arrays
-from ddhmc_jax.io.asf import find_skeleton
-from ddhmc_jax.io.bvh import read_bvh
-from ddhmc_jax.io.c3d import read_c3d
-from ddhmc_jax.io.images import IMAGE_SUFFIXES, from_pixels, image_files, read_images, read_video
-from ddhmc_jax.io.sources import PathLike, ReadError, existing, naming
-from ddhmc_jax.io.table import NoTracksError, read_table
-
-_TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat")
-_ARRAYS = (".npy", ".npz", ".mat")
-_VIDEOS = (".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".gif")
-_KNOWN = (".amc", ".bvh", ".c3d", *_TABLES, *_ARRAYS, *_VIDEOS, ".tif", ".tiff")
+from ddhmc_jax.io.formats import known_suffixes, open_source
+from ddhmc_jax.io.images import IMAGE_SUFFIXES, image_files
+from ddhmc_jax.io.poses import openpose_files
+from ddhmc_jax.io.sources import PathLike, ReadError, Source, existing, naming
+from ddhmc_jax.io.table import NoTracksError
 
 
 def read(
@@ -40,13 +31,15 @@ def read(
     skeleton: PathLike | None = None,
     *,
     name: str | None = None,
+    axes: str | None = None,
     up: str | None = None,
     min_confidence: float = MIN_CONFIDENCE,
 ) -> Clip:
     """Read motion capture, a track table, silhouettes or a video as a :class:`Clip`.
 
-    The kinds are ASF/AMC, BVH, C3D, long and wide tables (DeepLabCut, MOTChallenge and TrackMate
-    among them), a folder of images, a video, ``.npy``, ``.npz`` and ``.mat``.
+    The kinds are ASF/AMC, BVH, C3D and TRC; the exports of Vicon, OptiTrack and Qualisys; the
+    files of DeepLabCut, SLEAP and OpenPose; long and wide tables, MOTChallenge and TrackMate among
+    them; a folder of images; a video; and ``.npy``, ``.npz`` and ``.mat``.
 
     Args:
         path: The file, or a folder of images.
@@ -54,6 +47,7 @@ def read(
         skeleton: The ASF file of an AMC file, if it does not lie beside it under a matching name.
         name: The object or clip to take from a file of several. Without it, several objects come
             as one clip in which each keeps its own points.
+        axes: The axes of an array of tracks, as for :meth:`Clip.from_tracks`.
         up: The axis that points up, such as ``"+z"``, in place of the file's.
         min_confidence: Tracked points below it count as missing.
 
@@ -69,7 +63,7 @@ def read(
         >>> clip.positions[:, 0, 0].tolist()
         [0.5, 1.5]
     """
-    reader = _Reader(existing(path), fps, skeleton, up, min_confidence)
+    reader = _Reader(existing(path), fps, skeleton, axes, up, min_confidence)
     with naming(reader.path):
         parts, together = reader.open(name)
         if name is None and together is not None:
@@ -90,6 +84,7 @@ def read_all(
     skeleton: PathLike | None = None,
     *,
     name: str | None = None,
+    axes: str | None = None,
     up: str | None = None,
     min_confidence: float = MIN_CONFIDENCE,
     progress_bar: bool | None = None,
@@ -111,9 +106,9 @@ def read_all(
     top, clips, strays = existing(path), {}, {}
     sources = _sources(top)
     if not sources:
-        raise ValueError(f"`path` holds no motion files: {top}. The suffixes are {_KNOWN}.")
+        raise ValueError(f"`path` holds no motion files: {top}. It may hold {known_suffixes()}.")
     for source in progress(sources, "files", progress_bar):
-        reader = _Reader(source, fps, skeleton, up, min_confidence)
+        reader = _Reader(source, fps, skeleton, axes, up, min_confidence)
         with naming(source):
             try:
                 parts = _chosen(reader.open(name)[0], name)
@@ -144,6 +139,7 @@ class _Reader:
     path: Path
     fps: float | None
     skeleton: PathLike | None
+    axes: str | None
     up: str | None
     min_confidence: float
 
@@ -156,31 +152,12 @@ class _Reader:
 
     def open(self, wanted: str | None) -> tuple[_Parts, Callable[[], Clip] | None]:
         """A loader for each clip or object, and one for all together where they share a clock."""
-        path, fps, suffix = self.path, self.fps, self.path.suffix.lower()
-        if path.is_dir() or suffix in IMAGE_SUFFIXES:
-            files = image_files(path) if path.is_dir() else [path]
-            if not files:
-                raise ValueError("The folder holds no images. For other files, call `read_all`.")
-            load = partial(read_images, files, fps, path.name)
-        elif suffix in _TABLES or suffix == ".c3d":
-            return self._objects(read_c3d(path) if suffix == ".c3d" else read_table(path))
-        elif suffix in _ARRAYS:
-            loaders, stated = open_arrays(path, wanted)
-            rate = fps or stated
-            return {k: partial(self._array, load, k, rate) for k, load in loaders.items()}, None
-        elif suffix in _VIDEOS:
-            load = partial(read_video, path, fps, path.name)
-        elif suffix == ".amc":
-            load = partial(read_amc, path, fps, self._skeleton())
-        elif suffix == ".bvh":
-            load = partial(read_bvh, path, fps)
-        else:
-            raise ValueError(
-                f"'{suffix}' is not among the known suffixes, {_KNOWN}. For a skeleton, read its "
-                "AMC file. Open SLEAP, NWB and other pose files with the `movement` package, and "
-                "pass the data set to `Clip.from_tracks`."
-            )
-        return {"": load}, load
+        found = open_source(Source(self.path, self.fps, self._skeleton(), wanted, self.axes))
+        if isinstance(found, Recording):
+            return self._objects(found)
+        if isinstance(found, Clip):
+            return {"": lambda: found}, lambda: found
+        return {key: partial(self._loaded, load) for key, load in found.items()}, None
 
     def finish(self, clip: Clip, key: str) -> Clip:
         name = f"{self.path.name}: {key}" if key else self.path.name
@@ -203,26 +180,8 @@ class _Reader:
         }
         return dict(parts), partial(self._tracked, recording)
 
-    def _array(self, load: Callable[[], np.ndarray], key: str, fps: float | None) -> Clip:
-        array = load()
-        if array.dtype.kind not in "fiub" or not 2 <= array.ndim <= 4 or not array.size:
-            raise ValueError(
-                f"'{key or self.path.stem}' is {array.dtype} of shape {array.shape}, but a clip is "
-                "(frames, points, 2 or 3) or (frames, height, width). Choose one with `name=`."
-            )
-        if array.ndim == 2 and array.shape[1] > 3:
-            try:
-                skeleton = self._skeleton() or find_skeleton(self.path)
-            except ValueError as error:
-                raise ValueError(
-                    f"Its shape, {array.shape}, fits only AMC channels. {error} Tracks have "
-                    "shape (frames, points, 2 or 3)."
-                ) from None
-            return from_channels(array, skeleton, fps)
-        is_colour = array.ndim == 4 and array.dtype == np.uint8 and array.shape[-1] in (3, 4)
-        if is_colour or (array.ndim == 3 and array.shape[-1] > 3):
-            return from_pixels(array, fps)
-        return self._tracked(from_array(array, None, None)._replace(fps=fps))
+    def _loaded(self, load: Callable[[], Clip | Recording]) -> Clip:
+        return self._tracked(found) if isinstance(found := load(), Recording) else found
 
 
 def _chosen(parts: _Parts, name: str | None) -> _Parts:
@@ -240,11 +199,12 @@ def _chosen(parts: _Parts, name: str | None) -> _Parts:
 
 def _sources(path: Path) -> list[Path]:
     """A folder with images and no other motion file is one clip."""
-    if not path.is_dir():
+    if not path.is_dir() or openpose_files(path):
         return [path]
     children = sorted(path.iterdir(), key=lambda child: natural_order(child.name))
     children = [child for child in children if not child.name.startswith(".")]
-    files = [child for child in children if child.is_file() and child.suffix.lower() in _KNOWN]
+    known = set(known_suffixes()) - set(IMAGE_SUFFIXES) | {".tif", ".tiff"}
+    files = [child for child in children if child.is_file() and child.suffix.lower() in known]
     folders = [child for child in children if child.is_dir() and not child.is_symlink()]
     below = [source for folder in folders for source in _sources(folder)]
     images = image_files(path)

@@ -38,7 +38,7 @@ def run_to_disk(
 
     After a crash, make the same call again: it goes on from the last save, with no new search or
     warm-up, to the draws of an unbroken run. A larger ``num_samples`` extends a finished run.
-    Another model, other data or other settings are refused.
+    Another model, other data or other settings are refused, as is a second job in the folder.
 
     Args:
         mcmc: A NumPyro ``MCMC`` with one of the DDHMC kernels.
@@ -66,16 +66,15 @@ def run_to_disk(
         raise ValueError(
             f"The draws would pass {MAX_LOADED_BYTES >> 30} GiB. Pass `load_draws=False`, or thin."
         )
-    chains, parts, drawn = _begin(run, folder)
-    if drawn > wanted * mcmc.thinning:
-        raise ValueError(f"{folder} holds more draws than `mcmc` asks for. Call `open_run`.")
-    saves = _saves(run, chains, drawn, wanted * mcmc.thinning, save_every)
-    for number, content in enumerate(saves, parts + 1):
-        checkpoints.write(checkpoints.part_path(folder, number), content)
-    if load_draws:
-        run.finish(
-            chains, drawn_steps=wanted * mcmc.thinning, fields=checkpoints.read_draws(folder, None)
-        )
+    steps = wanted * mcmc.thinning
+    with checkpoints.locked(folder):
+        chains, parts, drawn = _begin(run, folder)
+        if drawn > steps:
+            raise ValueError(f"{folder} holds more draws than `mcmc` asks for. Call `open_run`.")
+        for number, content in enumerate(_saves(run, chains, drawn, steps, save_every), parts + 1):
+            checkpoints.write(checkpoints.part_path(folder, number), content)
+        if load_draws:
+            run.finish(chains, drawn_steps=steps, fields=checkpoints.read_draws(folder, None))
 
 
 def open_run(path: PathLike, *, parts: int | None = None) -> Any:
@@ -112,7 +111,6 @@ def _begin(run: StoredRun, folder: Path) -> tuple[Chains, int, int]:
     if not has_begun:
         if parts:
             raise ReadError(f"{folder}: Its {START} is missing. Restore it, or use a new `path`.")
-        folder.mkdir(parents=True, exist_ok=True)
         proposal, points, *_ = run.launch()
         positions = run.model.outer_positions(Rows(points.x, points.d))
         start = {"settings": _settings(run), "versions": run.versions, "code": run.code}

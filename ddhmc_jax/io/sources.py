@@ -1,9 +1,13 @@
 """What every reader needs: text, rows of numbers, optional libraries and errors."""
 
 import importlib
+import math
 import os
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,7 @@ import numpy as np
 from jaxtyping import Float
 
 MAX_TEXT_BYTES = 2**29
+_BEST_COMPRESSION = 1032
 
 PathLike = str | os.PathLike[str]
 
@@ -28,6 +33,21 @@ class ReadError(ValueError):
         ...         print(str(error).endswith("empty.bvh: line 1: The file is empty."))
         True
     """
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or folder, with what the caller says of it."""
+
+    path: Path
+    fps: float | None = None
+    skeleton: Path | None = None
+    name: str | None = None
+    axes: str | None = None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return read_lines(self.path)
 
 
 def as_path(path: PathLike, argument: str = "path") -> Path:
@@ -78,7 +98,7 @@ def read_lines(path: Path) -> list[str]:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ValueError(f"Text files are limited to {MAX_TEXT_BYTES >> 20} MiB. Split it.")
     text = from_bytes(
-        path.read_bytes(), cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"], threshold=1.0
+        path.read_bytes(), cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"], threshold=math.inf
     ).best()
     if text is None:
         raise ValueError("line 1: This is not text in UTF-8, UTF-16 or Windows-1252.")
@@ -86,6 +106,22 @@ def read_lines(path: Path) -> list[str]:
     if not any(map(str.strip, lines)):
         raise ValueError("line 1: The file is empty.")
     return lines
+
+
+def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    """An array in a ZIP. NumPy would allocate whatever its header declares."""
+    npy = np.lib.format
+    with archive.open(member) as file:
+        is_first = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(
+            file
+        )
+        packing = 1 if member.compress_type == zipfile.ZIP_STORED else _BEST_COMPRESSION
+        held = min(member.file_size, packing * os.path.getsize(str(archive.filename)))
+        if math.prod(shape) * dtype.itemsize > held:
+            raise ValueError(f"'{member.filename}' declares shape {shape}, but holds less.")
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
 
 
 def number_rows(

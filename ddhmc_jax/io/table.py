@@ -11,7 +11,7 @@ from ddhmc_jax.clips.columns import Columns, Place, deeplabcut_columns, name_col
 from ddhmc_jax.clips.tables import from_columns
 from ddhmc_jax.clips.tracks import Recording
 from ddhmc_jax.io.cells import filled_rows, parse_cells, split_cells
-from ddhmc_jax.io.sources import read_lines
+from ddhmc_jax.io.sources import Source, read_lines
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _HEADER_LINES = 100
@@ -26,8 +26,8 @@ class NoTracksError(ValueError):
     """The text may be notes."""
 
 
-def read_table(path: Path) -> Recording:
-    lines, found = read_lines(path), []
+def read_table(source: Source) -> Recording:
+    path, lines, found = source.path, source.lines, []
     rows = list(islice(filled_rows(lines, 0), _HEADER_LINES + 4))
     # NumPy writes its header as a comment.
     rows = [(number, line.removeprefix("# ")) for number, line in rows]
@@ -104,7 +104,7 @@ def _header(rows: _Rows, separator: str) -> tuple[Columns, int] | None:
 
 
 def _mot(path: Path, lines: list[str], first: int, separator: str) -> Recording:
-    """Rows of frame, id, left, top, width, height and a flag. The point is the box's centre."""
+    """Rows of frame, id, left, top, width, height and a confidence. The point is the centre."""
     width = len(split_cells(lines[first - 1], separator))
     table = parse_cells(lines, first - 1, "", separator, width, _MOT)
     ids = {cell.strip() for cell in set(table.cells[1])}
@@ -112,13 +112,22 @@ def _mot(path: Path, lines: list[str], first: int, separator: str) -> Recording:
         raise _no_header(first)
     if ids == {"-1"}:
         raise ValueError(f"line {first}: These are detections, with no ids. Track them first.")
-    sightings = []
+    # An id of -1 is no track, and a confidence of -1 is none.
+    table.cells[1] = ["" if float(cell) == -1 else cell for cell in table.cells[1]]
+    sightings, flat = [], 0
     for part in from_columns(table, _MOT).sightings:
         corner, size = part.positions.swapaxes(0, 1)
-        if np.any(size <= 0) or part.confidence is None or np.any(np.abs(part.confidence) > 100):
+        if part.confidence is None or np.any(np.abs(part.confidence) > 100):
             raise _no_header(first)
-        centers = np.where(part.confidence[:, 1:] == 0, np.nan, corner + size / 2)
-        sightings.append(part._replace(points=[""], positions=centers[:, None], confidence=None))
+        is_box, trust = np.all(size > 0, 1, keepdims=True), part.confidence[:, 1:]
+        centers, flat = (
+            np.where(is_box & (trust != 0), corner + size / 2, np.nan),
+            flat + np.sum(~is_box),
+        )
+        trust = np.where(trust == -1, 1, trust)
+        sightings.append(part._replace(points=[""], positions=centers[:, None], confidence=trust))
+    if 2 * flat >= len(table.row_names):
+        raise _no_header(first)
     settings = configparser.ConfigParser(strict=False, interpolation=None)
     for folder in path.absolute().parents[:2][::-1]:
         if (info := folder / "seqinfo.ini").is_file():

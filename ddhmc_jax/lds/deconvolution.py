@@ -1,6 +1,7 @@
 """The sparse input that best explains a series."""
 
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ddhmc_jax._checks import as_count, as_finite, as_positive, check_type
+from ddhmc_jax._checks import as_count, as_finite, as_flag, as_positive, check_type
 from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace, real_dtype
 from ddhmc_jax._padding import bucket
-from ddhmc_jax.lds.interior import minimise
+from ddhmc_jax.lds.interior import Constraints, minimise
 from ddhmc_jax.lds.riccati import banded
 from ddhmc_jax.lds.series import as_series, default_penalty
 from ddhmc_jax.lds.system import LDS
@@ -19,6 +20,7 @@ from ddhmc_jax.lds.system import LDS
 REWEIGHTING_FLOOR = 0.005
 MAX_STATES = 2**26
 _MOST_SATURATED = 0.25
+_PAPER = Constraints(is_bounded=True, is_nonnegative=False)
 
 
 class Deconvolution(NamedTuple):
@@ -26,9 +28,10 @@ class Deconvolution(NamedTuple):
 
     Attributes:
         u: The input, with exact zeros. The last frame's has no effect, and is zero.
-        reconstruction: The output that it gives, missing frames included.
+        reconstruction: The output that it gives, with the baseline and in missing frames too.
         objective: The value reached, under the last weights.
         gap: The duality gap, as a share of the objective. The optimum is at most that much lower.
+        baseline: Each channel's level at rest.
 
     Example:
         >>> import ddhmc_jax as dd
@@ -40,6 +43,7 @@ class Deconvolution(NamedTuple):
     reconstruction: Float[AnyArray, "frames channels"]
     objective: Float[AnyArray, ""]
     gap: Float[AnyArray, ""]
+    baseline: Float[AnyArray, " channels"]
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.u) != 1:
@@ -53,32 +57,38 @@ def deconvolve(
     system: LDS,
     penalty: Any = None,
     *,
+    bound: float | None = None,
+    baseline: Any = None,
+    nonnegative: bool = False,
     x0: Any = None,
     weights: Any = 1.0,
     reweightings: int = 0,
     tolerance: float = 1e-6,
 ) -> Deconvolution:
-    """Minimise ``|y - system.simulate(u, x0)|² + penalty Σ w |u|`` over inputs with ``|u| <= 1``.
+    """Minimise ``|y - baseline - system.simulate(u, x0)|² + penalty Σ w |u|`` over inputs u.
 
     Time and memory are linear in the frames. It computes in float64 whatever JAX's precision, and
     returns NumPy arrays unless traced. It works under ``jit`` and ``vmap``, but not ``grad``.
 
     Args:
-        y: Of shape (frames, channels) or (frames,), with NaN where a value is missing. It must
-            be zero at rest, so subtract any baseline.
+        y: Of shape (frames, channels) or (frames,), with NaN where a value is missing.
         system: A system that is not unstable.
         penalty: By default, a value that follows the unit, frame rate and noise of ``y``.
+        bound: The largest ``|u|``. By default there is none.
+        baseline: The level of ``y`` at rest, or one for each channel. By default it is fitted.
+            ``bound=1.0, baseline=0.0`` is the paper's problem.
+        nonnegative: Whether spikes can only be positive, as in calcium imaging.
         x0: The first state, by default zero.
         weights: One, or one for each frame.
-        reweightings: How often to solve again with ``w = weights / (|u| + 0.005)``, which gives
-            fewer and less shrunken spikes.
+        reweightings: How often to solve again with ``w = weights / (|u| + 0.005 s)``, which gives
+            fewer and less shrunken spikes. s is the bound, or a rough size of the largest spike.
         tolerance: The relative duality gap to reach.
 
     Example:
         >>> import ddhmc_jax as dd
         >>> system = dd.LDS([[0.5]], [1.0], [8.0])
-        >>> dd.deconvolve(system.simulate([0, 0.5, 0, 0]), system, penalty=0.1).u.round(2).tolist()
-        [0.0, 0.5, 0.0, 0.0]
+        >>> dd.deconvolve(7 + system.simulate([0, 20, 0, 0]), system, penalty=0.1).u.round(1).tolist()
+        [0.0, 20.0, 0.0, 0.0]
 
     References:
         Raptis, Wnuk and Soatto (2010), equation 5 and section 3.2.
@@ -92,29 +102,63 @@ def deconvolve(
         as_count("reweightings", reweightings, 0, 100),
     )
     penalty = None if penalty is None else as_positive("penalty", penalty)
-    dtype, xp = real_dtype(), namespace(y, system, penalty, x0, weights, jnp.zeros(()))
+    bound = None if bound is None else as_positive("bound", bound)
+    constraints = Constraints(bound is not None, as_flag("nonnegative", nonnegative))
+    level = as_finite("baseline", 0.0 if baseline is None else baseline)
+    if level.shape not in ((), y.shape[1:]):
+        raise ValueError(f"`baseline` must be None, one number, or {y.shape[1]} of them.")
+    dtype, xp = (
+        real_dtype(),
+        namespace(y, system, penalty, x0, weights, level, bound, jnp.zeros(())),
+    )
     with jax.enable_x64():
         y, system = jax.tree.map(lambda array: xp.asarray(array, float), (y, system))
-        free = 0.0 if x0 is None else system.simulate(np.zeros(len(y)), x0)
+        level = _channel_means(y) if baseline is None else level
+        free = level + (0.0 if x0 is None else system.simulate(np.zeros(len(y)), x0))
+        y, response = y - free, system.impulse_response(len(y))
+        # The solver's input is in units of this size.
+        size = bound if bound is not None else _largest_spike(y, response)
         if penalty is None:
-            penalty = default_penalty(y - free, 0.0 if rounds else system.impulse_response(len(y)))
-        cost = weights * penalty
-        result = solved(y - free, system, xp.broadcast_to(cost, len(y)), tolerance)
+            cost = weights * default_penalty(y, 0.0 if rounds else size * response)
+        else:
+            cost = weights * penalty * (1.0 if rounds else size)
+        unit = LDS(system.A, size * system.B, system.C)
+        solve = partial(
+            solved,
+            y,
+            unit,
+            tolerance=tolerance,
+            constraints=constraints,
+            fits_baseline=baseline is None,
+        )
+        result = solve(xp.broadcast_to(cost, len(y)))
         for _ in range(rounds):
-            result = solved(y - free, system, cost / (abs(result.u) + REWEIGHTING_FLOOR), tolerance)
-        result = result._replace(reconstruction=result.reconstruction + free)
+            result = solve(cost / (abs(result.u) + REWEIGHTING_FLOOR))
+        result = result._replace(
+            u=size * result.u,
+            reconstruction=result.reconstruction + free,
+            baseline=result.baseline + level,
+        )
         if xp is jnp:
             return jax.tree.map(lambda array: array.astype(dtype), result)
     if not result.gap <= tolerance:
         message = f"The duality gap stalled at {result.gap:.1e}. Raise `penalty` or `tolerance`."
         warnings.warn(message, stacklevel=2)
-    if (saturated := np.mean(np.abs(result.u) == 1)) > _MOST_SATURATED:
-        warnings.warn(
-            f"{saturated:.0%} of the input is at its bound of 1. Subtract any baseline from `y`, "
-            "or enlarge the system with `system.scaled`.",
-            stacklevel=2,
-        )
+    if (saturated := np.mean(np.abs(result.u) == bound)) > _MOST_SATURATED:
+        message = f"{saturated:.0%} of the input is at its bound. Leave out `bound` or `baseline`."
+        warnings.warn(message, stacklevel=2)
     return result
+
+
+def _channel_means(y: Float[AnyArray, "frames channels"]) -> Float[AnyArray, " channels"]:
+    xp = namespace(y)
+    return xp.nansum(y, 0) / xp.maximum((~xp.isnan(y)).sum(0), 1)
+
+
+def _largest_spike(y: AnyArray, response: AnyArray) -> Float[AnyArray, ""]:
+    xp = namespace(y, response)
+    height, gain = xp.abs(xp.nan_to_num(y)).max(), xp.abs(response).max()
+    return xp.where(height * gain > 0, height / xp.where(gain > 0, gain, 1), 1.0)[()]
 
 
 def check_system(system: LDS, y: Float[AnyArray, "frames channels"]) -> None:
@@ -134,11 +178,18 @@ def check_system(system: LDS, y: Float[AnyArray, "frames channels"]) -> None:
         )
 
 
-def solved(y: AnyArray, system: LDS, cost: AnyArray, tolerance: float) -> Deconvolution:
+def solved(
+    y: AnyArray,
+    system: LDS,
+    cost: AnyArray,
+    tolerance: float,
+    constraints: Constraints = _PAPER,
+    fits_baseline: bool = False,
+) -> Deconvolution:
     """From rest, on checked float64 input."""
     xp, count = namespace(y, system, cost, jnp.zeros(())), len(y)
     seen = ~xp.isnan(y)
-    y = xp.where(seen, y, 0)
+    given, y = y, xp.where(seen, y - _channel_means(y) if fits_baseline else y, 0)
     paired, axes, constant = banded(system), None, 0.0
     if xp is np and (seen == seen[:, :1]).all():
         # With as many channels as states, series of any width share one compilation.
@@ -150,8 +201,11 @@ def solved(y: AnyArray, system: LDS, cost: AnyArray, tolerance: float) -> Deconv
     spare = (0, bucket(count) - count if xp is np else 0)
     y, seen = (xp.pad(array.astype(y.dtype), (spare, (0, 0))) for array in (y, seen))
     with jax.enable_x64():
-        found = minimise(paired, y, seen, xp.pad(cost, spare, mode="edge"), tolerance, constant)
+        cost = xp.pad(cost, spare, mode="edge")
+        found = minimise(paired, y, seen, cost, tolerance, constant, constraints, fits_baseline)
         u, response, objective, gap = (xp.asarray(part) for part in found)
     response = response if axes is None else response @ axes.T
     is_valid = xp.where(xp.isfinite(gap) & (seen > 0).any(), 1, xp.nan)
-    return Deconvolution(is_valid * u[:count], is_valid * response[:count], objective[()], gap[()])
+    u, response = is_valid * u[:count], is_valid * response[:count]
+    level = _channel_means(given - response) if fits_baseline else xp.zeros(given.shape[1])
+    return Deconvolution(u, response + level, objective[()], gap[()], is_valid * level)

@@ -1,17 +1,26 @@
-"""Mehrotra's interior-point method for ``|H u - y|² + Σ c |u|`` with ``|u| <= 1``."""
+"""Mehrotra's interior-point method for ``|H u + b - y|² + Σ c |u|``, with bounds on u."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ddhmc_jax._jax.devices import on_cpu
 from ddhmc_jax.lds.riccati import Banded, correlate, factor, respond, solve
 
-_MAX_ITERATIONS = 60
+_MAX_ITERATIONS = 80
 _TO_BOUNDARY = 0.995
 _FIRST_TARGET, _TIGHTENING = 0.1, 0.03
+
+
+class Constraints(NamedTuple):
+    """Whether ``|u| <= 1``, and whether ``u >= 0``."""
+
+    is_bounded: Bool[Array, ""] | bool = True
+    is_nonnegative: Bool[Array, ""] | bool = False
 
 
 class Solution(NamedTuple):
@@ -22,7 +31,7 @@ class Solution(NamedTuple):
 
 
 class _Iterate(NamedTuple):
-    """With ``u = p - q``, the slacks are p, q, 1 - p and 1 - q."""
+    """With ``u = p - q``, the slacks are p, q and their distances from the bound."""
 
     slacks: Float[Array, "4 frames"]
     multipliers: Float[Array, "4 frames"]
@@ -30,37 +39,70 @@ class _Iterate(NamedTuple):
     steps: Int[Array, ""]
 
 
-@on_cpu
-@jax.jit
 def minimise(
     system: Banded,
     y: Float[Array, "frames channels"],
     seen: Float[Array, "frames #channels"],
     c: Float[Array, " frames"],
-    tolerance: Float[Array, ""],
-    constant: Float[Array, ""],
+    tolerance: float,
+    constant: float,
+    constraints: Constraints,
+    fits_baseline: bool,
 ) -> Solution:
     """``y`` is zero where unseen, and ``constant`` adds to the objective.
 
-    The gap is that of the returned input, with its exact zeros.
+    The baseline b is zero, or is eliminated by centring each channel. The gap is that of the
+    returned input, with its exact zeros.
     """
+    return _COMPILED[fits_baseline](system, y, seen, c, tolerance, constant, constraints)
+
+
+def _minimise(
+    fits_baseline: bool,
+    system: Banded,
+    y: Array,
+    seen: Array,
+    c: Array,
+    tolerance: Array,
+    constant: Array,
+    constraints: Constraints,
+) -> Solution:
+    counts = jnp.maximum(seen.sum(0), 1)
+
+    def centred(values: Array) -> Array:
+        return values - seen * values.sum(0) / counts if fits_baseline else values
+
+    y, means = centred(y), None
+    if fits_baseline:
+        units = jnp.eye(y.shape[1], dtype=y.dtype)[:, None] * seen / jnp.sqrt(counts)
+        means = jax.vmap(partial(correlate, system))(units)
     at_rest, energy = -2 * correlate(system, y), jnp.sum(y**2)
+    # The optimum costs no more than u = 0. That gives a bound that it cannot reach, and a price
+    # for negative input that no gradient can repay.
+    upper = jnp.where(constraints.is_bounded, 1.0, 1 + 2 * energy / c)
+    steepest = 2 * jnp.sqrt(energy * jnp.sum(respond(system, jnp.zeros_like(c).at[0].set(1)) ** 2))
+    prices = jnp.stack([c, c + constraints.is_nonnegative * steepest])
 
     def relative_gap(u: Array, gradient: Array, squares: Array) -> tuple[Array, Array]:
-        squares, cost = squares + constant, jnp.sum(c * jnp.abs(u))
-        gap = cost + jnp.sum(gradient * u + jnp.maximum(jnp.abs(gradient) - c, 0))
-        return squares + cost, jnp.where(
-            gap == 0, 0, gap / jnp.maximum(squares + cost, 1e-14 * energy)
+        """The dual point is the residual, shrunk until it is feasible if u has no bound."""
+        cost = jnp.sum(jnp.where(u > 0, prices[0], -prices[1]) * u)
+        pulls, slope = jnp.stack([-gradient, gradient]), jnp.sum(gradient * u)
+        share = 1 / jnp.maximum(jnp.max(pulls / prices), 1)
+        gap = cost + jnp.where(
+            constraints.is_bounded,
+            slope + jnp.sum(upper * jnp.maximum(pulls - prices, 0)),
+            share * slope + (1 - share) ** 2 * squares,
         )
+        objective = squares + constant + cost
+        return objective, jnp.where(gap == 0, 0, gap / jnp.maximum(objective, 1e-14 * energy))
 
     def certified(iterate: _Iterate) -> Solution:
         is_tight = iterate.slacks * c < iterate.multipliers
-        p, q = jnp.where(is_tight[:2], 0.0, jnp.where(is_tight[2:], 1.0, iterate.slacks[:2]))
-        response = respond(system, p - q)
-        residual = seen * response - y
+        p, q = jnp.where(is_tight[:2], 0.0, jnp.where(is_tight[2:], upper, iterate.slacks[:2]))
+        u = p - jnp.where(constraints.is_nonnegative, 0, q)
+        residual = centred(seen * (response := respond(system, u))) - y
         gradient = 2 * correlate(system, residual)
-        judged = relative_gap(p - q, gradient, jnp.sum(residual**2))
-        return Solution(p - q, response, *judged)
+        return Solution(u, response, *relative_gap(u, gradient, jnp.sum(residual**2)))
 
     def tighten(carry: tuple[_Iterate, Solution, Array]) -> tuple[_Iterate, Solution, Array]:
         iterate, best, target = carry
@@ -71,31 +113,49 @@ def minimise(
             is_far = relative_gap(u, iterate.gradient, squares)[1] > target
             return (iterate.steps == carry[0].steps) | (is_far & (iterate.steps < _MAX_ITERATIONS))
 
-        iterate = jax.lax.while_loop(is_loose, lambda i: _newton_step(system, seen, c, i), iterate)
-        found = certified(iterate)
+        step = partial(_newton_step, partial(_solver, system, seen, means), prices)
+        found = certified(iterate := jax.lax.while_loop(is_loose, step, iterate))
         best = jax.tree.map(lambda new, old: jnp.where(found.gap < best.gap, new, old), found, best)
         return iterate, best, target * _TIGHTENING
 
     def goes_on(carry: tuple[_Iterate, Solution, Array]) -> Array:
         return (carry[1].gap > tolerance) & (carry[0].steps < _MAX_ITERATIONS)
 
-    slacks, zero = jnp.full((4, len(y)), 0.5, y.dtype), jnp.int32(0)
-    start = _Iterate(slacks, 2 * slacks * (c + 1e-3 * jnp.abs(at_rest).mean()), at_rest, zero)
+    half = jnp.full_like(prices, 0.5)
+    slacks = jnp.concatenate([half, upper - half])
+    products = jnp.tile(prices + 1e-3 * jnp.abs(at_rest).mean(), (2, 1)) / 2
+    start = _Iterate(slacks, products / slacks, at_rest, jnp.int32(0))
     nothing = Solution(0 * c, 0 * y, *relative_gap(0 * c, at_rest, energy))
     return jax.lax.while_loop(goes_on, tighten, (start, nothing, _FIRST_TARGET * tolerance))[1]
 
 
-def _newton_step(system: Banded, seen: Array, c: Array, iterate: _Iterate) -> _Iterate:
+_COMPILED = {fits: on_cpu(jax.jit(partial(_minimise, fits))) for fits in (False, True)}
+
+
+def _solver(
+    system: Banded, seen: Array, means: Float[Array, "channels frames"] | None, stiffness: Array
+) -> Callable[[Array], Array]:
+    """Solves with ``2 H'H - 2 V'V + diag(stiffness)``, by Woodbury's identity for the means V."""
+    plain = partial(solve, system, factor(system, seen, stiffness))
+    if means is None:
+        return plain
+    solved = jax.vmap(plain)(means)
+    inverse = jnp.linalg.inv(jnp.eye(len(means)) / 2 - solved @ means.T)
+    return lambda right: plain(right) + inverse @ (solved @ right) @ solved
+
+
+def _newton_step(solver: Callable, prices: Float[Array, "2 frames"], iterate: _Iterate) -> _Iterate:
     slacks, multipliers, gradient, steps = iterate
     ratios = multipliers / slacks
     ease_p, ease_q = 1 / (ratios[:2] + ratios[2:])
     stiffness = 1 / (ease_p + ease_q)
-    factors = factor(system, seen, stiffness)
+    newton = solver(stiffness)
 
     def direction(aim: Array) -> tuple[Array, Array, Array]:
-        push_p, push_q = aim[0] - aim[2] - c - gradient, aim[1] - aim[3] - c + gradient
+        push_p = aim[0] - aim[2] - prices[0] - gradient
+        push_q = aim[1] - aim[3] - prices[1] + gradient
         right = stiffness * (push_p * ease_p - push_q * ease_q)
-        du = solve(system, factors, right)
+        du = newton(right)
         dg = right - stiffness * du
         # The stiffer part is computed first, where rounding is least amplified.
         dq = jnp.where(ease_p > ease_q, (push_q + dg) * ease_q, (push_p - dg) * ease_p - du)

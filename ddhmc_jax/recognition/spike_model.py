@@ -68,7 +68,7 @@ def spike_model(
         level = as_positive("noise", noise)
     price = level**2 * np.log(len(y))
     trains = [
-        _spikes(deconvolve(y, system, k * price, reweightings=3, tolerance=1e-4).u)
+        _spikes(deconvolve(y, system, k * price, baseline=0.0, reweightings=3, tolerance=1e-4).u)
         for k in _PENALTIES
     ]
     count = max(len(trains[0]), 1) if count is None else as_count("count", count)

@@ -44,7 +44,7 @@ class Model:
     prior: Program | None = None
     unconstrain: Program | None = None
     improper: tuple[str, ...] = ()
-    plates: Mapping[str, list[str]] = field(default_factory=dict)
+    plates: Mapping[str, dict[str, tuple[int, int]]] = field(default_factory=dict)
     maps: tuple[Map, ...] = ()
     _outer: "Model | None" = None
 

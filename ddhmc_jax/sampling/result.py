@@ -53,7 +53,7 @@ class Result:
     statistics: dict[str, np.ndarray]
     proposal: Proposal
     centers: dict[str, np.ndarray]
-    plates: dict[str, list[str]]
+    plates: dict[str, dict[str, tuple[int, int]]]
     observed: dict[str, np.ndarray]
     evidence: Evidence | None = None
     relabelling: Relabelling | None = None

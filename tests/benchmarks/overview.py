@@ -233,7 +233,7 @@ def deconvolving(frames):
     system, _, y = spikes.planted(frames, 7)
     program = spikes.quadratic_program(system, y, 100.0)
     return (
-        lambda: dd.deconvolve(y, system, 100.0),
+        lambda: dd.deconvolve(y, system, 100.0, bound=1.0, baseline=0.0),
         "Clarabel",
         lambda: spikes.by_clarabel(program, 1e-7),
     )

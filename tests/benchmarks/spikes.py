@@ -64,7 +64,7 @@ def time_to_gap(solver, system, y):
 def own_solve(frames, hard):
     system, _, y = spikes.planted(frames, hard=hard)
     before, start = megabytes(), time.perf_counter()
-    u = dd.deconvolve(y, system, PENALTY).u
+    u = dd.deconvolve(y, system, PENALTY, bound=1.0, baseline=0.0).u
     first, memory = time.perf_counter() - start, megabytes() - before
     assert spikes.certificate(system, y, PENALTY, u)[1] <= GAP
     return first, memory, best_time(dd.deconvolve, y, system, PENALTY)
