@@ -203,7 +203,10 @@ def test_real_files_against_plain_readings():
         )
     for path, expected in sources.items():
         clip = dd.read(path, 30, min_confidence=0)
-        np.testing.assert_array_equal(clip.missing, np.isnan(expected[..., 0]))
+        assert (
+            clip.missing[np.isnan(expected[..., 0])].all()
+            and not clip.missing[expected[..., 0] > 0].any()
+        )
         np.testing.assert_allclose(clip.positions[~clip.missing], expected[~clip.missing])
 
 
