@@ -179,7 +179,7 @@ def gaussian_term(site: Site, terms: Values) -> Any:
 
 
 def _plates(site: Site) -> dict[str, tuple[int, int]]:
-    """Each plate's axis of the value, counted from the right, since ``scan`` adds axes on the left."""
+    """Each plate's axis and size. Axes count from the right, since ``scan`` adds to the left."""
     events = getattr(site.get("fn"), "event_dim", 0)
     frames = [frame for frame in site.get("cond_indep_stack", ()) if frame.dim is not None]
     return {frame.name: (frame.dim - events, frame.size) for frame in frames}

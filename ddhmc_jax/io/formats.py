@@ -89,7 +89,7 @@ def add_format(
 
     Example:
         >>> import numpy as np, pathlib, tempfile, ddhmc_jax as dd
-        >>> dd.add_format([".xy"], None, lambda path, fps: dd.Clip.from_tracks(np.loadtxt(path), 60))
+        >>> dd.add_format([".xy"], None, lambda path, fps: dd.Clip.from_tracks(np.loadtxt(path), 9))
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     np.savetxt(path := pathlib.Path(folder, "ant.xy"), [[0, 1], [2, 3]])
         ...     dd.read(path).positions.shape

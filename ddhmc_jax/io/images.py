@@ -108,7 +108,7 @@ def _check_one_plane(image: Any) -> None:
     description = str(getattr(image, "tag_v2", {}).get(270, ""))
     sizes = dict(re.findall(r'(channels|slices|frames|Size[CZT])="?(\d{1,9})', description))
     sizes = {axis: size for axis, size in sizes.items() if int(size) > 1}
-    if len(sizes) > 1 or sizes.keys() & {"channels", "SizeC"} and image.mode != "RGB":
+    if len(sizes) > 1 or (sizes.keys() & {"channels", "SizeC"} and image.mode != "RGB"):
         raise ValueError(f"Its pages are a hyperstack, with {sizes}. Save one channel and slice.")
 
 

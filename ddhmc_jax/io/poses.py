@@ -141,7 +141,7 @@ def is_openpose(source: Source) -> bool:
 
 
 def read_openpose(source: Source) -> Recording:
-    """OpenPose lists people in no fixed order, so each is matched to the nearest one seen before."""
+    """OpenPose lists people in no fixed order, so each is matched to the nearest seen before."""
     files = {_OPENPOSE.findall(path.stem)[0]: path for path in openpose_files(source.path)}
     if len(videos := {video for video, _ in files}) > 1:
         raise ValueError(f"It holds frames of several videos, {sorted(videos)[:2]}. Part them.")

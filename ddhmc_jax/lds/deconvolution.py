@@ -87,7 +87,8 @@ def deconvolve(
     Example:
         >>> import ddhmc_jax as dd
         >>> system = dd.LDS([[0.5]], [1.0], [8.0])
-        >>> dd.deconvolve(7 + system.simulate([0, 20, 0, 0]), system, penalty=0.1).u.round(1).tolist()
+        >>> y = 7 + system.simulate([0, 20, 0, 0])
+        >>> dd.deconvolve(y, system, penalty=0.1).u.round(1).tolist()
         [0.0, 20.0, 0.0, 0.0]
 
     References:

@@ -37,9 +37,9 @@ def as_arviz(
     taken = {"chain", "draw", *(dim for own in dims.values() for dim in own)}
 
     def label(name: str) -> str:
-        """xarray keeps the slash for groups, and would take a dimension's namesake for its index."""
+        """xarray keeps the slash for groups, and takes a dimension's namesake for its index."""
         free = name.replace("/", ".")
-        while free != name and free in shapes or free in taken:
+        while (free != name and free in shapes) or free in taken:
             free += "_"
         return free
 
