@@ -18,6 +18,8 @@ _RESHAPES = {"broadcast_in_dim", "reshape", "squeeze", "convert_element_type", "
 _TRANSCENDENTALS = {"exp", "log", "log1p", "expm1", "sin", "cos", "tanh", "logistic", "pow", "erf"}
 _TRANSCENDENTALS |= {"lgamma", "digamma", "atan2", "erfc"}
 _TYPICAL_TRIPS = 50
+# A call into Python takes about as long as this many operations.
+_CALLBACK = 2e5
 
 
 def with_data_as_inputs(closed: Any) -> tuple[Jaxpr, list[Any]]:
@@ -140,6 +142,8 @@ def arithmetic(jaxpr: Jaxpr) -> float:
         if inner:
             trips = {"scan": equation.params.get("length"), "while": _TYPICAL_TRIPS}.get(name, 1)
             total += (trips or 0) * sum(arithmetic(part) + 20 for part in inner)
+        elif callback_of(equation) is not None:
+            total += _CALLBACK
         elif name == "dot_general":
             axes = equation.params["dimension_numbers"][0][0]
             total += 2 * size * math.prod(equation.invars[0].aval.shape[axis] for axis in axes)

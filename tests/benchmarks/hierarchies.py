@@ -21,7 +21,7 @@ from tests.benchmarks.harness import (
     print_row,
     worst_ess,
 )
-from tests.benchmarks.posteriors import run_ddhmc, run_nuts, to_goal
+from tests.benchmarks.posteriors import peers_to_goal, run_ddhmc, run_nuts
 from tests.problems import hard_geometry, hierarchical
 
 CAP = 45
@@ -64,9 +64,7 @@ def real(names):
         seconds, rate = (
             np.median([run[key] for run in runs]) for key in ("Seconds", "ESS/gradient")
         )
-        experts = [
-            row for one in ("NUTS", "dense NUTS") if (row := to_goal(measure, name, one, CAP))
-        ]
+        experts = peers_to_goal(measure, name, ("NUTS", "dense NUTS"), CAP).values()
         fastest = min([np.inf, *(row["Seconds"] for row in experts)])
         leanest = max([row["ESS/gradient"] for row in experts] or [np.nan])
         ratios.append([min(fastest, CAP) / seconds, rate / leanest])

@@ -4,7 +4,6 @@ import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.ns import utils
 
 from tests.benchmarks.smc import flat_model
 
@@ -14,6 +13,8 @@ KNOTS = np.concatenate([[0, 0.002, 0.01], np.linspace(0.04, 0.96, 24), [0.99, 0.
 
 def run_nested_slice(model, seed, live):
     """With twice as many slice steps as dimensions, until the live points hold under 5%."""
+    from blackjax.ns import utils
+
     flat, key = flat_model(model), jax.random.key(seed)
     x, d = jax.jit(jax.vmap(flat.draw))(jax.random.split(key, live))
     if d:

@@ -99,28 +99,38 @@ def measure(name, sampler, draws=None):
     }
 
 
-def to_goal(measure, name, sampler, cap):
-    """Infinite seconds if the peer needs more than `cap`, and None if its rate stays unknown."""
+def to_goal(measure, name, sampler, cap, best=math.inf):
+    """Infinite seconds if the peer would pass `cap` or the `best` so far. None if it has no rate."""
     settings = {"x64": True, "devices": 2 if "NUTS" in sampler else 1, "cap": cap}
     if (first := in_fresh_process(measure, name, sampler, FIRST_DRAWS, **settings)) is None:
         return None
     draws = math.ceil(FIRST_DRAWS * GOAL / first["ESS"])
-    if first["Seconds"] - first["Compiling"] > 2 * cap * FIRST_DRAWS / draws:
+    running = (first["Seconds"] - first["Compiling"]) * draws / (FIRST_DRAWS + 1000)
+    if first["Compiling"] + running > 1.2 * min(cap, best):
         return first | {"Seconds": math.inf}
     timed = in_fresh_process(measure, name, sampler, draws, **settings)
     return timed or first | {"Seconds": math.inf}
+
+
+def peers_to_goal(measure, name, samplers, cap):
+    rows = {}
+    for sampler in samplers:
+        best = min([math.inf, *(row["Seconds"] for row in rows.values())])
+        if row := to_goal(measure, name, sampler, cap, best):
+            rows[sampler] = row
+    return rows
 
 
 def main(names):
     ratios = []
     for name in names:
         own = in_fresh_process(measure, name, "DDHMC", x64=True)
-        rows = {sampler: row for sampler in PEERS if (row := to_goal(measure, name, sampler, CAP))}
+        rows = peers_to_goal(measure, name, PEERS, CAP)
         print_header(name, *own)
         for sampler, row in ({"DDHMC": own} | rows).items():
             print_row(sampler, *row.values())
         fastest = min([CAP, *(row["Seconds"] for row in rows.values())])
-        leanest = max(row["ESS/gradient"] for row in rows.values())
+        leanest = max([row["ESS/gradient"] for row in rows.values()] or [math.nan])
         ratios.append([fastest / own["Seconds"], own["ESS/gradient"] / leanest])
     print_header("DDHMC over the best peer", "Speed-up", "ESS/gradient")
     for name, row in (*zip(names, ratios, strict=True), ("Geometric mean", gmean(ratios))):
