@@ -43,7 +43,7 @@ def in_fresh_process(function, *args, x64=False, devices=1, cores=None, cap=None
     """None if the call passes `cap` seconds, or the machine's share of memory."""
     # The server has imported the libraries, and has started no backend.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["ddhmc_jax", "blackjax", "scipy.stats", "pytest", __name__])
+    context.set_forkserver_preload(["ddhmc_jax", "scipy.stats", "pytest", __name__])
     with ProcessPoolExecutor(1, mp_context=context) as pool:
         try:
             return pool.submit(_call, function, args, x64, devices, cores, cap).result()
