@@ -21,6 +21,7 @@ from ddhmc_jax.search.permutations import about_mode, find_permutations
 
 _DRAWS, _MOST_MASKS = 64, 32
 _MOST_PEAKS, _BLOCK_PASSES = 4096, 4
+_TOWARD = np.array([0, 0.01, 0.05, 0.2, 0.4, 0.6, 0.8])
 
 
 class Orbits:
@@ -51,6 +52,9 @@ class Orbits:
         self._peaks.append(peaks)
         most = None if self._waiting is None else config.FIRST_BASINS
         left = self._found.add_peaks(self._canonical(peaks, self.folded), most)
+        if left.rows.size and self.has_one_peak and self._lie_on_its_slope(left):
+            self._found.main.hits += int(left.hits.sum())
+            return
         self._has_others |= bool(left.rows.size)
         if self._waiting is not None:
             self._waiting.append(left)
@@ -73,6 +77,16 @@ class Orbits:
         for peaks in waiting:
             found.add_peaks(peaks)
         self._seen = (found.main, len(found.modes())) if modes else None
+
+    def _lie_on_its_slope(self, peaks: Peaks) -> bool:
+        """Whether the density only rises from each to the one peak, as from an unfinished ascent."""
+        main, (x, d) = self._found.main, peaks.rows
+        lines = x + _TOWARD[:, None, None] * (main.peak.center - x)
+        if not (x.size and np.all(d == main.fit.d)):
+            return False
+        heights = self._found.density(lines.reshape(-1, x.shape[1]), main.fit.d)[0]
+        heights = heights.reshape(lines.shape[:2])
+        return bool(np.all(heights > np.maximum.accumulate(heights) - config.SHALLOW_VALLEY))
 
     def _symmetries(self, main: Basin) -> tuple[Symmetry, ...]:
         """Permutations, then one set of blocks."""
