@@ -96,6 +96,7 @@ def calls(tmp_path):
         ((system.simulate, fit.synthesize), {"u": np.ones(9)}),
         ((system.impulse_response,), {"frames": 9}),
         ((system.scaled,), {"factor": 2}),
+        ((dd.add_format,), {"suffixes": [".unused"], "sniff": None, "open": print}),
         ((dd.deconvolve, dd.spike_model), y),
         ((dd.fit_sparse_lds,), {"y": series}),
         ((dd.fit_body, dd.plot_poses, dd.plot_hes, dd.plot_phase), {"clip": clip}),

@@ -95,7 +95,8 @@ def add_format(
         ...     dd.read(path).positions.shape
         (2, 1, 2)
     """
-    if isinstance(suffixes, str) or not all(str(suffix).startswith(".") for suffix in suffixes):
+    check_type("suffixes", suffixes, list, tuple)
+    if not suffixes or not all(str(suffix).startswith(".") for suffix in suffixes):
         raise ValueError(f"`suffixes` must be a list such as ['.walk'], not {suffixes!r}.")
     if not callable(open) or not (sniff is None or callable(sniff)):
         raise TypeError("`open` must be a function, and `sniff` a function or None.")
