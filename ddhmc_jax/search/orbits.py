@@ -79,7 +79,7 @@ class Orbits:
         self._seen = (found.main, len(found.modes())) if modes else None
 
     def _lie_on_its_slope(self, peaks: Peaks) -> bool:
-        """Whether the density only rises from each to the one peak, as from an unfinished ascent."""
+        """Whether the density only rises from each to the one peak, as for a stalled ascent."""
         main, (x, d) = self._found.main, peaks.rows
         lines = x + _TOWARD[:, None, None] * (main.peak.center - x)
         if not (x.size and np.all(d == main.fit.d)):

@@ -100,7 +100,7 @@ def measure(name, sampler, draws=None):
 
 
 def to_goal(measure, name, sampler, cap, best=math.inf):
-    """Infinite seconds if the peer would pass `cap` or the `best` so far. None if it has no rate."""
+    """Infinite seconds if the peer would pass `cap` or the `best` so far. None if no rate."""
     settings = {"x64": True, "devices": 2 if "NUTS" in sampler else 1, "cap": cap}
     if (first := in_fresh_process(measure, name, sampler, FIRST_DRAWS, **settings)) is None:
         return None
