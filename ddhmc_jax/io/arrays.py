@@ -16,8 +16,7 @@ from ddhmc_jax.clips.tracks import Recording
 from ddhmc_jax.io.amc import from_channels
 from ddhmc_jax.io.asf import find_skeleton
 from ddhmc_jax.io.images import MAX_PIXELS, check_pixels, from_pixels
-from ddhmc_jax.io.poses import loaded
-from ddhmc_jax.io.sources import Source, decoding, extra, read_member
+from ddhmc_jax.io.sources import Source, decoding, extra, loaded, read_member
 
 _Loaders = dict[str, Callable[[], np.ndarray]]
 

@@ -12,23 +12,14 @@ from scipy.optimize import linear_sum_assignment
 
 from ddhmc_jax.clips.columns import deeplabcut_columns
 from ddhmc_jax.clips.tables import Table, from_columns
-from ddhmc_jax.clips.tracks import MAX_COORDINATES, Recording, Sightings, whole
-from ddhmc_jax.io.sources import Source, decoding, extra, naming, read_lines
+from ddhmc_jax.clips.tracks import Recording, Sightings, whole
+from ddhmc_jax.io.sources import Source, decoding, extra, loaded, naming, read_lines
 
 _OPENPOSE = re.compile(r"(.*?)(\d{1,15})_keypoints")
 _LEVELS = {
     3: ("scorer", "bodyparts", "coords"),
     4: ("scorer", "individuals", "bodyparts", "coords"),
 }
-
-
-def loaded(dataset: Any, most: int = MAX_COORDINATES) -> np.ndarray:
-    """An HDF5 data set, which may declare far more than it holds, or point to another file."""
-    if dataset.size * dataset.dtype.itemsize > 8 * most:
-        raise ValueError(f"'{dataset.name}' declares {dataset.size:,} entries, past the limit.")
-    if dataset.external or dataset.is_virtual:
-        raise ValueError(f"'{dataset.name}' is stored in another file. Save it in this one.")
-    return dataset[()]
 
 
 def _texts(dataset: Any) -> list[str]:

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from ddhmc_jax.clips.tracks import MAX_COORDINATES
+
 MAX_TEXT_BYTES = 2**29
 _BEST_COMPRESSION = 1032
 
@@ -122,6 +124,15 @@ def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray
             raise ValueError(f"'{member.filename}' declares shape {shape}, but holds less.")
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
+
+
+def loaded(dataset: Any, most: int = MAX_COORDINATES) -> np.ndarray:
+    """An HDF5 data set, which may declare far more than it holds, or point to another file."""
+    if dataset.size * dataset.dtype.itemsize > 8 * most:
+        raise ValueError(f"'{dataset.name}' declares {dataset.size:,} entries, past the limit.")
+    if dataset.external or dataset.is_virtual:
+        raise ValueError(f"'{dataset.name}' is stored in another file. Save it in this one.")
+    return dataset[()]
 
 
 def number_rows(
