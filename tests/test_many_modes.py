@@ -93,6 +93,10 @@ def test_evidence_counts_every_order_of_the_labels():
         )
 
     evidence = dd.log_evidence(result := dd.sample(model))
+    # Flipping every sign is a symmetry too, but only relabels the means.
+    summary = dd.mode_summary(result)
+    assert summary.solutions["copies"].tolist() == [24]
+    assert summary.draws()["mean"].std(0).max() < 2 * width
     exact = np.log(24) + dist.Normal(0.0, np.hypot(5, width)).log_prob(places).sum()
     assert (
         result.proposal.folded

@@ -24,6 +24,7 @@ Site = Mapping[str, Any]
 Trace = dict[str, Site]
 Values = dict[str, Any]
 
+_NORMAL = dist.Normal | dist.MultivariateNormal | dist.LogNormal
 _LOCATION_SCALE = dist.StudentT | dist.Cauchy | dist.Laplace | dist.Logistic | dist.Gumbel
 
 
@@ -71,11 +72,17 @@ class BoundModel:
         terms = {name: _log_terms(site) for name, site in samples.items()}
         priors = [terms[name] for site in z for name in (site, f"_{site}_log_det") if name in terms]
         gaussian = [gaussian_term(trace[name], terms) for name in sorted(z)]
+        normals = [
+            terms[name].sum()
+            for name, site in samples.items()
+            if site["is_observed"] and isinstance(unwrapped(site["fn"])[-1], _NORMAL)
+        ]
         return {
             "terms": terms,
             "log_prior": sum(term.sum() for term in priors),
             "gaussian_sites": gaussian,
             "gaussian": jnp.array(gaussian, float),
+            **({"conjugate": jnp.array([*gaussian, sum(normals)], float)} if normals else {}),
             "values": {
                 n: s["value"] for n, s in trace.items() if n in z or s["type"] == "deterministic"
             },

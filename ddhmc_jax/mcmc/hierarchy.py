@@ -16,11 +16,19 @@ from jaxtyping import Array, Float, Int
 
 from ddhmc_jax._jax.compat import AnyArray, namespace
 from ddhmc_jax._jax.control import assign
+from ddhmc_jax._jax.program import Program
 from ddhmc_jax.mcmc.factors import Factor, factor_blocks, factor_chains
 
 GaussianTerms = Callable[[Array, Array], Float[Array, " sites"]]
 KNOTS = np.arange(-4.0, 5.0)
 _LARGEST_LOG_GAIN = 8.0
+
+
+def gaussian_terms(density: Program, count: int) -> GaussianTerms:
+    """Each site's Gaussian log prior. A ``count`` of one more adds the normal likelihoods."""
+    return density.bind(
+        "gaussian" if count == density.code.shapes["gaussian"].size else "conjugate"
+    )
 
 
 class Groups(NamedTuple):
@@ -104,7 +112,8 @@ class Hierarchy(NamedTuple):
     Attributes:
         parts: Only the first is joined to the border by the likelihood, through ``coupling``.
         border: One group, which may be empty.
-        sites: One for each site whose Gaussian prior makes up Q, and otherwise zero.
+        sites: One for each site whose Gaussian prior makes up Q, and otherwise zero. A last,
+            extra one puts the normal likelihoods in Q too, exactly, as a factor model needs.
         center, anchor: The x and d about which the likelihood is expanded.
         slope: The likelihood's gradient there.
         scales: The places of θ, unless there are too many to fit the next three for.

@@ -16,7 +16,7 @@ from ddhmc_jax._jax.compat import AnyArray, namespace, special
 from ddhmc_jax._jax.control import assign
 from ddhmc_jax._jax.program import Program
 from ddhmc_jax.mcmc.density import total
-from ddhmc_jax.mcmc.hierarchy import Hierarchy
+from ddhmc_jax.mcmc.hierarchy import Hierarchy, gaussian_terms
 
 Reals = Float[AnyArray, "*batch dim"]
 Integers = Int[AnyArray, "*batch discrete"]
@@ -162,7 +162,7 @@ def _gaussian_terms(density: Program, step: Map) -> Any:
             "`proposal` was found for a hierarchical NumPyro model, and needs that model's priors. "
             "For a plain log density, call `find_proposal`."
         )
-    return density.bind("gaussian")
+    return gaussian_terms(density, step.sites.size)
 
 
 def _open(share: AnyArray) -> AnyArray:

@@ -1,12 +1,13 @@
 """A log density as the search sees it: NumPy rows in, values and gradients out."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
 from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.devices import in_threads
@@ -15,6 +16,9 @@ from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.hierarchy import Hierarchy
 from ddhmc_jax.mcmc.reparameterisation import Map
 from ddhmc_jax.search import config
+
+# Closer together near the ends, where a narrow peak has its valley.
+_SEGMENT = np.sin(np.linspace(0, np.pi / 2, 16)) ** 2
 
 
 class Rows(NamedTuple):
@@ -112,6 +116,19 @@ class BatchedDensity:
 
     def values(self, x: np.ndarray, d: np.ndarray) -> Float[np.ndarray, " rows"]:
         return self.split(x, d)[1]
+
+    def has_valley(
+        self, starts: np.ndarray, end: np.ndarray, d: np.ndarray
+    ) -> Bool[np.ndarray, "*rows"]:
+        """Whether the line from each start to the end dips below its rims on both sides."""
+        lines = starts + _SEGMENT.reshape(-1, *(1,) * starts.ndim) * (end - starts)
+        flat = lines.reshape(math.prod(lines.shape[:-1]), self.dim)
+        heights = self(flat, d)[0].reshape(lines.shape[:-1])
+        rims = np.minimum(
+            np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1]
+        )
+        margin = config.SHALLOW_VALLEY + 8 * np.finfo(self.dtype).eps * np.abs(rims)
+        return ~np.all(heights >= rims - margin, axis=0)
 
     def terms(self, x: np.ndarray, d: np.ndarray) -> Float[np.ndarray, "rows terms"]:
         parts = self.in_batches(partial(self.program.mapped, "terms"), x, d)

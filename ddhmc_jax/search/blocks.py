@@ -17,7 +17,6 @@ from ddhmc_jax.search.outward import widths_of
 
 Mask = Bool[np.ndarray, " dim"]
 _PROBES, _REPAIRS, _WHOLE = 8, 12, 128
-_ALONG = np.linspace(0, 1, 8)[:, None]
 
 
 class Option(NamedTuple):
@@ -127,8 +126,7 @@ def block_options(
                 np.abs((i - peak) / widths)[support].max() < config.NEAR for i in images
             ):
                 continue
-        line = density(center + _ALONG * support * (peak - center), main.fit.d)[0]
-        if not line.min() < line[[0, -1]].min() - config.SHALLOW_VALLEY:
+        if not density.has_valley(center, np.where(support, peak, center), main.fit.d):
             continue
         signs = np.array([1.0, -1.0])[:, None]
         shifts = np.where(support, peak - signs * center, 0)

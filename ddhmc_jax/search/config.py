@@ -82,6 +82,8 @@ BLOCK_MISFIT = 1.5
 # Hierarchies
 SMALLEST_PART, LARGEST_BORDER_SITE, LARGEST_BORDER, LARGEST_GROUP = 2, 64, 256, 16
 """Sizes: of the first sparse part; of a later site that stays dense; of the border; of a group."""
+SMALLEST_CONJUGATE = 32
+"""The effects from which it pays to take normal likelihoods into the transport: factors."""
 HIERARCHY_STARTS, HIERARCHY_TURNS = 2, 4
 CONDITIONAL_STARTS = 7
 """Ascents in the effects alone, which show whether they have several peaks."""

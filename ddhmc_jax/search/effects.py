@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from ddhmc_jax._jax.compat import UNOPTIMISED
 from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.program import Program
-from ddhmc_jax.mcmc.hierarchy import Chains, Groups
+from ddhmc_jax.mcmc.hierarchy import Chains, Groups, gaussian_terms
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import BatchedDensity
 
@@ -25,15 +25,23 @@ class Effects(NamedTuple):
 
 
 class Priors:
-    """The gradient of some sites' Gaussian priors, about one point."""
+    """The gradient of some sites' Gaussian priors, about one point.
 
-    def __init__(self, density: BatchedDensity, x: np.ndarray, d: np.ndarray) -> None:
-        self.density, self.x, self.d = density, x, d
+    If ``is_conjugate``, the normal likelihoods count among them.
+    """
+
+    def __init__(
+        self, density: BatchedDensity, x: np.ndarray, d: np.ndarray, is_conjugate: bool = False
+    ) -> None:
+        self.density, self.x, self.d, self.is_conjugate = density, x, d, is_conjugate
         self.leaves = density.layout.leaf_of_coordinate()
         self._tolerance = 1e3 * np.finfo(density.dtype).eps + 1e-6
 
+    def weights(self, sites: Sites) -> Float[np.ndarray, " terms"]:
+        return np.append(sites, [1.0] * self.is_conjugate).astype(float)
+
     def gradient(self, sites: Sites, x: Float[np.ndarray, " dim"]) -> Float[np.ndarray, " dim"]:
-        arguments = cast((sites.astype(float), x, self.d), self.density.dtype)
+        arguments = cast((self.weights(sites), x, self.d), self.density.dtype)
         return np.asarray(_gradient(self.density.program, *arguments), float)
 
     def times(self, sites: Sites, v: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
@@ -76,6 +84,24 @@ def find_effects(
         for step in (0, 0.5)
     )
     return None if priors.agree(*products) else found
+
+
+def conjugate_effects(
+    priors: Priors, candidates: Sites, rng: np.random.Generator
+) -> Effects | None:
+    """Effects that are exactly Gaussian given the rest and the data, if they are most of a model.
+
+    Such are a factor model's scores, and a non-centred model's under a normal likelihood.
+    """
+    sizes, dim = np.bincount(priors.leaves, minlength=len(candidates)), priors.x.size
+    if "conjugate" not in priors.density.program.code.shapes:
+        return None
+    if sizes.max(where=candidates, initial=0) < config.SMALLEST_CONJUGATE:
+        return None
+    found = find_effects(priors, candidates, rng, largest_dense=1)
+    if found is None or found.border.places.size > config.LARGEST_GROUP:
+        return None
+    return found if 2 * sum(part.places.size for part in found.parts) >= dim else None
 
 
 def _with_site(
@@ -140,5 +166,5 @@ def _has_pattern(priors: Priors, sites: Sites, parts: tuple, rng: np.random.Gene
 
 @jax.jit(compiler_options=UNOPTIMISED)
 def _gradient(density: Program, sites: Array, x: Array, d: Array) -> Array:
-    terms = density.bind("gaussian")
+    terms = gaussian_terms(density, sites.size)
     return jax.grad(lambda x: (sites * terms(x, d)).sum())(x)

@@ -11,14 +11,14 @@ from scipy.special import ndtr
 from ddhmc_jax.mcmc.hierarchy import KNOTS, Chains, Groups, Hierarchy, Splines
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import BatchedDensity, Rows, Searchable
-from ddhmc_jax.search.effects import Effects, Priors, Sites, find_effects
+from ddhmc_jax.search.effects import Effects, Priors, Sites, conjugate_effects, find_effects
 from ddhmc_jax.search.gaussian_fit import Fitter
 from ddhmc_jax.search.lbfgs import lbfgs
 from ddhmc_jax.search.meanfield import fit_meanfield
 from ddhmc_jax.search.starts import Starts
 
 _STEP = 0.5
-_LINE, _ROUNDING, _NOISE_GAIN = 8, 1e-4, 0.5
+_NOISE_GAIN = 0.5
 _REPEATS, _AVERAGED, _ASCENT = 2, 8, 100
 _PROFILE = np.sinh(np.linspace(-4, 4, 64)) / np.sinh(4)
 _PROFILE_REACH = 14.0
@@ -45,12 +45,13 @@ def fit_hierarchy(
     scales' peak under the transport are found by turns.
     """
     density, (candidates, has_parents) = starts.density, model.gaussian_sites()
-    if not has_parents.any():
-        return None
     near = density.origin.x + rng.uniform(-1, 1, (config.HIERARCHY_STARTS, density.dim))
     priors = Priors(density, near[0], d := valid.d[0])
-    if (effects := find_effects(priors, candidates, rng)) is None:
-        return None
+    effects = find_effects(priors, candidates, rng) if has_parents.any() else None
+    if effects is None:
+        priors, has_parents = Priors(density, near[0], d, is_conjugate=True), candidates
+        if (effects := conjugate_effects(priors, candidates, rng)) is None:
+            return None
     near = np.where(np.isfinite(density(near, d)[0])[:, None], near, valid.x[0])
     rows = Rows(near, np.tile(d, (len(near), 1)))
     fits = fit_meanfield(density, rows, np.full(density.dim, 0.1), rng)
@@ -70,9 +71,11 @@ def fit_hierarchy(
         # No Gaussian follows a product of effects closely, so a dense border would not pay.
         effects = find_effects(priors, candidates, rng, largest_dense=1) or effects
         hierarchy = _by_variational_fits(model, priors, effects, center, widths, rng, announce)
-    return hierarchy._replace(
-        splines=hierarchy.splines.without(~_are_scales(priors, hierarchy, rng))
-    )
+    are_scales = _are_scales(priors, hierarchy, rng)
+    if priors.is_conjugate:
+        # Q depends on a factor model's loadings too, and splines would hide their sign flips.
+        are_scales &= ~candidates[priors.leaves[hierarchy.scales]]
+    return hierarchy._replace(splines=hierarchy.splines.without(~are_scales))
 
 
 def _conditional_mode(
@@ -87,9 +90,7 @@ def _conditional_mode(
     peaks, _ = lbfgs(density, Rows(x, np.tile(priors.d, (len(x), 1))), widths, is_effect)
     multimodal = np.zeros_like(effects.sites)
     for peak in peaks[1:]:
-        line = density(np.linspace(peaks[0], peak, _LINE), priors.d)[0]
-        lower_end = line[[0, -1]].min()
-        if line.min() < lower_end - config.SHALLOW_VALLEY - _ROUNDING * abs(lower_end):
+        if density.has_valley(peaks[0], peak, priors.d):
             changes = np.abs(peak - peaks[0]) / widths
             multimodal[priors.leaves[changes >= changes.max() / 2]] = True
     return peaks[0], multimodal & effects.sites
@@ -97,7 +98,7 @@ def _conditional_mode(
 
 def _are_scales(priors: Priors, hierarchy: Hierarchy, rng: np.random.Generator) -> np.ndarray:
     """Those of θ that Q or H depends on. A spline on another could hide a symmetry or an angle."""
-    sites, center = hierarchy.sites > 0, hierarchy.center
+    sites, center = hierarchy.sites[: len(priors.density.layout.leaves)] > 0, hierarchy.center
     v = rng.normal(size=center.size) * sites[priors.leaves]
     base, *moved = (
         priors.times(sites, v, center + 0.5 * (np.arange(center.size) == place))
@@ -222,7 +223,7 @@ def _expansion(
         parts=tuple(parts),
         border=Groups(border, corner),
         coupling=coupling,
-        sites=effects.sites.astype(float),
+        sites=priors.weights(effects.sites),
         center=center,
         anchor=d,
         slope=slope[0],

@@ -16,9 +16,6 @@ from ddhmc_jax.search.batched import Rows
 from ddhmc_jax.search.discrete import DiscreteSearch
 from ddhmc_jax.search.gaussian_fit import Fit, Fitter
 
-# Closer together near the ends, where a narrow peak has its valley.
-_SEGMENT = np.sin(np.linspace(0, np.pi / 2, 16))[:, None] ** 2
-
 
 class Peaks(NamedTuple):
     """Where ascents ended. ``hits`` is one for a start from the prior, and otherwise zero."""
@@ -238,12 +235,9 @@ class ModeSet:
             ordered = Rows(point.x, np.where(self.discrete.is_ordered, point.d, basin.fit.d))
             if not self._is_within(basin, ordered.take(np.newaxis))[0]:
                 return None
-        values, _ = self.density(point.x + _SEGMENT * (transport.center - point.x), basin.fit.d)
-        rims = np.minimum(np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1])
-        joined = np.all(values >= rims - config.SHALLOW_VALLEY) and self._has_same_widths(
-            basin, point.d
-        )
-        return basin if joined else None
+        if self.density.has_valley(point.x, transport.center, basin.fit.d):
+            return None
+        return basin if self._has_same_widths(basin, point.d) else None
 
     def _has_same_widths(self, basin: Basin, d: Int[np.ndarray, " discrete"]) -> bool:
         """An indicator can leave a peak in place and still free or pin a coordinate."""

@@ -1,14 +1,16 @@
 """The symmetries of a posterior, and its peaks sorted into their orbits."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
-from itertools import permutations, product
+from itertools import compress, permutations, product
 
 import jax
 import numpy as np
 
 from ddhmc_jax._jax.compat import UNOPTIMISED
 from ddhmc_jax._jax.control import cast
+from ddhmc_jax.mcmc.density import Layout
 from ddhmc_jax.mcmc.symmetries import Blocks, Permutation, Symmetry, draw_frames
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import BatchedDensity, Rows, joined
@@ -19,9 +21,8 @@ from ddhmc_jax.search.modes import Basin, ModeSet, Peaks
 from ddhmc_jax.search.outward import widths_of
 from ddhmc_jax.search.permutations import about_mode, find_permutations
 
-_DRAWS, _MOST_MASKS = 64, 32
+_DRAWS, _MOST_MASKS, _SHORT_AXIS = 64, 32, 12
 _MOST_PEAKS, _BLOCK_PASSES = 4096, 4
-_TOWARD = np.array([0, 0.01, 0.05, 0.2, 0.4, 0.6, 0.8])
 
 
 class Orbits:
@@ -68,7 +69,7 @@ class Orbits:
             is_few = log_orbit_size(symmetries) < np.log(config.MOST_LISTED + 0.5)
             is_few &= len(modes) + sum(left.rows.size > 0 for left in waiting) <= config.MOST_LISTED
             is_gaussian = modes[0].fit.better.non_gaussianity < config.LISTED_NON_GAUSSIANITY
-            if symmetries and is_few and is_gaussian and not self.folded:
+            if symmetries and is_few and is_gaussian and found.dense and not self.folded:
                 self.listed = symmetries
                 self._add_images(modes)
             elif symmetries or self.folded:
@@ -81,12 +82,9 @@ class Orbits:
     def _lie_on_its_slope(self, peaks: Peaks) -> bool:
         """Whether the density only rises from each to the one peak, as for a stalled ascent."""
         main, (x, d) = self._found.main, peaks.rows
-        lines = x + _TOWARD[:, None, None] * (main.peak.center - x)
         if not (x.size and np.all(d == main.fit.d)):
             return False
-        heights = self._found.density(lines.reshape(-1, x.shape[1]), main.fit.d)[0]
-        heights = heights.reshape(lines.shape[:2])
-        return bool(np.all(heights > np.maximum.accumulate(heights) - config.SHALLOW_VALLEY))
+        return not self._found.density.has_valley(x, main.peak.center, main.fit.d).any()
 
     def _symmetries(self, main: Basin) -> tuple[Symmetry, ...]:
         """Permutations, then one set of blocks."""
@@ -99,17 +97,7 @@ class Orbits:
             )
         peaks = _joined(self._peaks)
         others = joined(*self.hints, peaks.rows.take(np.argsort(-peaks.logdensities)))
-        masks = np.unique(others.x[:_MOST_MASKS] * center < 0, axis=0) if density.dim else None
-        slots = [
-            (p.reals.slots == j) & (p.reals.strides > 0)
-            for p in self._permutations
-            for j in range(p.size)
-        ]
-        options = (
-            []
-            if masks is None
-            else sign_flips(density, main, np.concatenate([masks, *(m[:1] for m in slots)]), rng)
-        )
+        options = self._flips(main, others, draws) if density.dim else []
         flipped = np.any([np.zeros(density.dim), *(option.support for option in options)], axis=0)
         found: list[Symmetry] = [*about_mode(self._permutations, draws, flipped)]
         if density.dim and (len(self._found.modes()) > config.MOST_LISTED or self.folded):
@@ -117,6 +105,23 @@ class Orbits:
         if options:
             found.append(as_blocks(density, main, options, rng))
         return cast(tuple(found), density.dtype)
+
+    def _flips(self, main: Basin, others: Rows, draws: Rows) -> list[Option]:
+        """Guessed from other peaks' signs, from slots, and from the columns of matrices."""
+        density, center = self._found.density, main.fit.transport.center
+        relabellings = self._permutations or []
+        masks = [*(others.x[:_MOST_MASKS] * center < 0), *_columns(density.layout)]
+        for p in relabellings:
+            masks += [(p.reals.slots[0] == j) & (p.reals.strides[0] > 0) for j in range(p.size)]
+        options = sign_flips(density, main, np.array(masks), self._rng)
+        signed = tuple(about_mode(relabellings, draws, np.zeros(density.dim, bool)))
+        if not (options and signed):
+            return options
+        # A flip that only relabels the mode is one of its permutations.
+        x = np.where([option.support for option in options], -center, center)
+        images = canonical(density, signed, Rows(x, np.tile(main.fit.d, (len(x), 1))))
+        gaps = np.sum(((images.x - center) / widths_of(main)) ** 2 - 1, axis=1)
+        return list(compress(options, gaps > config.DISTINCT_COPIES))
 
     def _with_block_options(
         self, main: Basin, outer: tuple[Symmetry, ...], flips: list[Option], peaks: Peaks
@@ -164,6 +169,15 @@ class Orbits:
         images = Rows(*map(np.stack, zip(*rows, strict=True)))
         none = np.zeros(images.size, int)
         self._found.add_peaks(Peaks(images, self._found.density(*images)[0], none, none > 0))
+
+
+def _columns(layout: Layout) -> Iterator[np.ndarray]:
+    """A mask for each slice along a short axis of a matrix."""
+    for leaf in compress(range(len(layout.leaves)), layout.is_real):
+        places = layout.places(leaf)
+        for axis, length in enumerate(places.shape):
+            for index in range(length * (places.ndim > 1 and length <= _SHORT_AXIS)):
+                yield np.isin(np.arange(layout.dim), places.take(index, axis))
 
 
 def _joined(stacks: list[Peaks]) -> Peaks:
