@@ -3,7 +3,7 @@
 python -m tests.benchmarks.many_modes {errors,mcmc,sizes,peers,doubts,rough} [problem ...]
 
 Each seed changes the data, the search and the chains. `peers` stops a peer at three times DDHMC's
-time, and at no less than 15 s.
+time, within 15 to 45 s.
 """
 
 import sys
@@ -19,7 +19,7 @@ from tests.problems import known_masses, many_modes
 from tests.problems import rough as rough_problems
 
 PROBLEMS = many_modes.PROBLEMS | known_masses.PROBLEMS | rough_problems.PROBLEMS
-SEEDS, GOAL = range(101, 106), 0.03
+SEEDS, GOAL = range(201, 206), 0.03
 SIZES = {
     "tones": {"count": 4, "rows": 150},
     "decoy": {"nights": 80, "span": 6000},
@@ -99,11 +99,11 @@ def table(names, seeds, route="sample", sizes=None):
 
 
 def errors(names):
-    table(names or many_modes.PROBLEMS, SEEDS)
+    table(names or many_modes.PROBLEMS | known_masses.PROBLEMS, SEEDS)
 
 
 def mcmc(names):
-    table(names or many_modes.PROBLEMS, SEEDS[:2], "mcmc")
+    table(names or many_modes.PROBLEMS, SEEDS, "mcmc")
 
 
 def sizes(names):
@@ -125,7 +125,7 @@ def peers(names):
     print_header("Problem", "DDHMC: error, s", *PEERS)
     for name in names or many_modes.PROBLEMS:
         error, seconds, *_ = in_fresh_process(run, name, SEEDS[0])
-        cells, cap = [f"{error:.3f}, {seconds:.1f}"], max(3 * seconds, 15)
+        cells, cap = [f"{error:.3f}, {seconds:.1f}"], np.clip(3 * seconds, 15, 45)
         for peer, (_, ladder) in PEERS.items():
             cell = f"over {cap:.0f} s"
             for settings in ladder:
