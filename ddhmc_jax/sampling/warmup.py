@@ -12,6 +12,7 @@ from ddhmc_jax.sampling.chains import Chains, Draws, first_state
 from ddhmc_jax.sampling.launch import Launch, Options, relaunch
 from ddhmc_jax.sampling.model import Model
 from ddhmc_jax.search.batched import Rows, joined
+from ddhmc_jax.search.config import LARGE_GAIN
 from ddhmc_jax.search.modes import masses
 
 _LAST_BATCHES = 4
@@ -25,18 +26,24 @@ def warm_up(
     num_steps: int,
     on_batch: Callable[[Draws], object],
 ) -> tuple[Launch, Chains]:
-    """If stray draws lead to modes that the search missed, warm up once more with those."""
+    """If stray draws lead to modes that the search missed, warm up once more with those.
+
+    A draw strays if it lies outside every mode, or far above every peak.
+    """
     for is_last in (False, True):
-        chains, strays = begin(launch), []
+        chains, strays, is_above = begin(launch), [], False
+        known = list(launch.search.found.basins) if launch.search else []
+        ceiling = max((basin.logdensity for basin in known), default=np.inf) + LARGE_GAIN
         for draws in chains.warm_up(num_steps):
             on_batch(draws)
-            own = draws.info.candidate == DEFENSIVE
+            high = draws.points.logdensity > ceiling
+            own, is_above = high | (draws.info.candidate == DEFENSIVE), is_above or high.any()
             strays.append(Rows(draws.canonical.x[own][-2:], draws.canonical.d[own][-2:]))
         visits = chains.state.warmup.visits
-        if is_last or not launch.search or visits[DEFENSIVE] < config.STRAY_SHARE * visits.sum():
+        are_many = visits[DEFENSIVE] >= config.STRAY_SHARE * visits.sum()
+        if is_last or not launch.search or not (are_many or is_above):
             break
         with np.errstate(all="ignore"):
-            known = list(launch.search.found.basins)
             launch.search.climb_from(joined(*strays).take(slice(-_STRAYS, None)))
             modes = launch.search.found.modes()
         is_new = [all(mode.peak is not basin.peak for basin in known) for mode in modes]

@@ -285,6 +285,7 @@ class Search:
         effort, begun = self._plan.effort, self.density.work
         for _ in range(config.MOST_CLIMBS):
             base, is_plain = self.found.main, self.orbits.has_one_peak
+            heights = base.log_mass, base.logdensity
             budget = effort * (config.QUICK_SCAN_WORK if is_plain else config.SCAN_WORK)
             scanned = scan(self.starts, base, budget, not is_plain)
             self._is_rugged = scanned.is_rugged
@@ -293,14 +294,19 @@ class Search:
                 self.climb_from(scanned.starts, True)
             if is_plain and not self.orbits.has_one_peak:
                 continue
-            if self.found.main.log_mass < base.log_mass + config.LARGE_GAIN and scanned.is_rugged:
+            if scanned.is_rugged and not self._has_risen(*heights):
                 rows, is_enough = screen(self.starts, base, scanned, effort * config.SCREEN_WORK)
                 self._is_cut_short |= not is_enough
                 if rows.size:
                     self.climb_from(rows, True)
-            if self.found.main.log_mass < base.log_mass + config.LARGE_GAIN:
+            if not self._has_risen(*heights):
                 break
         self._outward_work += self.density.work - begun
+
+    def _has_risen(self, log_mass: float, logdensity: float) -> bool:
+        """A higher peak of like mass counts too: the base's ascent may have stalled."""
+        main = self.found.main
+        return max(main.log_mass - log_mass, main.logdensity - logdensity) > config.LARGE_GAIN
 
     def _look_elsewhere(self) -> None:
         """Where the known modes explain the density worst, and where tempering leads."""
