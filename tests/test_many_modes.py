@@ -185,3 +185,10 @@ def test_a_start_that_throws_costs_only_itself():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         assert_normal(draws_of(dd.sample(model, num_samples=500), "x"), 1 / 1.0004, 0.1)
+
+
+def test_chains_settle_in_each_shell_before_they_jump():
+    problem = many_modes.shells(seed=2)
+    mcmc = sample(problem.model, warmup=500, draws=12_000)
+    assert_events(problem, mcmc)
+    assert np.mean(np.diff(draws_of(mcmc, "x")[..., 0] > 0)) > 0.015

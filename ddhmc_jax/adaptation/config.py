@@ -41,7 +41,9 @@ GAUSSIAN_WARMUP = 400
 """Where the search's Gaussians already fit: kidiq."""
 FULL_WARMUP = 2000
 FEWEST_WARMUP_STEPS = 50
+SETTLING_SHARE = 0.45
+"""Where several modes fit no Gaussian, chains keep to their own for this long at first: shells."""
 STRAY_SHARE = 0.02
 """Of the draws outside every mode, past which the search climbs from them."""
-PILOT_CHAINS = 2
+PILOT_CHAINS = 4
 """Under NumPyro's ``MCMC``, these chains fit the transports before its own warm-up."""

@@ -121,7 +121,7 @@ def _begin(run: StoredRun, folder: Path) -> tuple[Chains, int, int]:
         _check_same(run, start := checkpoints.read_start(folder), folder)
     launch = run.launch(Launch(start["proposal"], start["points"]))
     last = checkpoints.read_part(folder, parts) if parts else {"chains": None, "drawn": 0}
-    state = last["chains"] or first_state(launch, run.mcmc.num_chains, run.seed)
+    state = last["chains"] or first_state(launch, run.mcmc.num_chains)
     return Chains(run.model, state, run.seed, run.target_acceptance), parts, last["drawn"]
 
 

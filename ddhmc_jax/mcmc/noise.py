@@ -52,7 +52,7 @@ def draw_noise(rng_key: PRNGKeyArray, proposal: Proposal) -> Noise:
 
 
 def noise_of_steps(
-    seed: list[int], first: int, count: int, proposal: Proposal
+    seed: list[int], first: int, count: int, proposal: Proposal, jumps: bool = True
 ) -> Float[np.ndarray, "count numbers"]:
     """Rows for ``as_noise``, made by NumPy. A step's row depends only on the seed and its index."""
     size, normals = noise_size(proposal), sum(_sizes(proposal)[:2])
@@ -60,4 +60,6 @@ def noise_of_steps(
     margin = np.finfo(proposal.log_weights.dtype).eps / 2
     numbers = np.random.Generator(stream).random((count, size)).clip(margin, 1 - margin)
     numbers[:, :normals] = scipy.special.ndtri(numbers[:, :normals])
+    if not jumps:
+        numbers[:, sum(_sizes(proposal)[:3])] = np.inf
     return numbers.astype(proposal.log_weights.dtype, copy=False)

@@ -14,6 +14,7 @@ from ddhmc_jax._jax.compat import LIGHTLY_OPTIMISED
 from ddhmc_jax._jax.control import cast, put_row, take_row
 from ddhmc_jax._jax.devices import from_each_host, in_threads, one_blas_thread
 from ddhmc_jax._jax.program import Program
+from ddhmc_jax.adaptation.config import SETTLING_SHARE
 from ddhmc_jax.adaptation.windows import WarmupState, adapt_pooled, pooled_schedule, start_warmup
 from ddhmc_jax.mcmc.density import Point, target_of
 from ddhmc_jax.mcmc.noise import as_noise, noise_of_steps, noise_size
@@ -53,9 +54,9 @@ class ChainsState(NamedTuple):
     with_nuts: bool
 
 
-def first_state(launch: Launch, num_chains: int, seed: list[int]) -> ChainsState:
-    order = np.random.default_rng(seed).permutation(len(launch.points.x))
-    points = jax.tree.map(lambda column: column[np.resize(order, num_chains)], launch.points)
+def first_state(launch: Launch, num_chains: int) -> ChainsState:
+    order = np.arange(num_chains) % len(launch.points.x)
+    points = jax.tree.map(lambda column: column[order], launch.points)
     warmup = start_warmup(launch.proposal)
     return ChainsState(points, warmup, 0, needs_nuts(warmup))
 
@@ -95,7 +96,9 @@ class Chains:
         """Go on with a warm-up, a batch at a time, and learn from all the chains together."""
         for end, ends_window in pooled_schedule(num_steps):
             if (count := end - self.state.step) > 0:
-                draws = self.advance(count)
+                proposal = self.state.warmup.proposal
+                are_unsure = proposal.tuning.uses_nuts[MAIN : proposal.num_modes + 1].sum() > 1
+                draws = self.advance(count, not are_unsure or end > SETTLING_SHARE * num_steps)
                 points, infos = jax.tree.map(
                     lambda a, n=count * self.num_chains: _flat(a, n), (draws.canonical, draws.info)
                 )
@@ -118,7 +121,7 @@ class Chains:
                 )
             self._compiled.add(self.state.with_nuts)
 
-    def advance(self, count: int) -> Draws:
+    def advance(self, count: int, jumps: bool = True) -> Draws:
         state = self.state
         self.compile()
         advance = partial(
@@ -126,14 +129,16 @@ class Chains:
         )
         workers = None if jax.default_backend() == "cpu" else len(self._shares)
         with one_blas_thread() if len(self._shares) > 1 else nullcontext():
-            shares = in_threads(partial(advance, count), self._shares, workers)
+            shares = in_threads(partial(advance, count, jumps=jumps), self._shares, workers)
         draws = _unpacked(*self._gathered(shares, count), state.points)
         # With symmetries the gradient is not carried, since each step begins by evaluating it.
         last = jax.tree.map(lambda leaf: leaf[:, -1].copy(), draws.points)
         self.state = state._replace(points=last, step=state.step + count)
         return draws
 
-    def _advance_share(self, proposal: Proposal, count: int, share: tuple[Any, Any]) -> tuple:
+    def _advance_share(
+        self, proposal: Proposal, count: int, share: tuple[Any, Any], jumps: bool = True
+    ) -> tuple:
         (device, chains), state = share, self.state
         point = jax.tree.map(lambda leaf: leaf[chains], state.points)
         data = jax.device_put((self.model.density, proposal), device) if device else None
@@ -144,7 +149,7 @@ class Chains:
             noise = np.empty((np.size(chains), self._length, noise_size(proposal)), point.x.dtype)
             for rows, chain in zip(noise, np.ravel(chains).tolist(), strict=True):
                 rows[:steps] = noise_of_steps(
-                    [*self._seed, chain], state.step + done, steps, proposal
+                    [*self._seed, chain], state.step + done, steps, proposal, jumps
                 )
             noise = noise if np.ndim(chains) else noise[0]
             point, *piece = run(*(data or (self.model.density, proposal)), point, noise, steps)
@@ -171,7 +176,7 @@ def compile_ahead(num_chains: int, model: Model) -> None:
         proposal = Proposal.from_gaussians(np.zeros((1, dim)), np.ones((1, dim)))
         proposal = cast(resized(proposal, mixture_size(2, dim ** (1 + is_dense)), is_dense), dtype)
         x, d = (column[None] for column in model.layout.zeros())
-        state = first_state(Launch(proposal, Point(x, d, x[:, 0], x)), num_chains, [0])
+        state = first_state(Launch(proposal, Point(x, d, x[:, 0], x)), num_chains)
         Chains(model, state, [0], 0.0).compile()
 
 

@@ -148,7 +148,7 @@ def _sample(model: Model, options: Options, launch: Launch, seed: list[int], goa
         )
 
     def begin(launch: Launch) -> Chains:
-        state = first_state(launch, goal.num_chains, seed)
+        state = first_state(launch, goal.num_chains)
         return Chains(model, state, seed, options.target_acceptance)
 
     num_warmup, batches = warmup_length(launch, goal.num_chains), []

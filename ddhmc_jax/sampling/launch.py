@@ -11,7 +11,7 @@ import numpy as np
 from ddhmc_jax._jax.compat import is_traced
 from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.program import Program
-from ddhmc_jax.adaptation.config import TARGET_ACCEPTANCE
+from ddhmc_jax.adaptation.config import PILOT_CHAINS, TARGET_ACCEPTANCE
 from ddhmc_jax.adaptation.relocate import is_displaced, relocated
 from ddhmc_jax.mcmc.config import ONE_STEP
 from ddhmc_jax.mcmc.density import Point, target_of
@@ -111,8 +111,15 @@ def checked_proposal(model: Model, proposal: Proposal) -> Proposal:
 
 
 def typical_points(density: BatchedDensity, proposal: Proposal, rng: np.random.Generator) -> Point:
-    """A stack of valid draws from the mixture's modes."""
+    """A stack of valid draws from the mixture's modes.
+
+    The search underrates a mode that no Gaussian fits, such as a shell, and jumps seldom reach it
+    until warm-up has refitted it. So the first chains start in the heaviest of those.
+    """
     rows = MAIN + rng.choice(proposal.num_modes, _TYPICAL_POINTS, p=proposal.weights)
+    modes = MAIN + np.argsort(-proposal.weights)
+    unsure = modes[np.asarray(proposal.tuning.uses_nuts)[modes]][:PILOT_CHAINS]
+    rows[: len(unsure)] = unsure
     d = proposal.anchors[rows]
     for radius in (1.0, 0.1, 0.0):
         noise = radius * rng.normal(size=(len(rows), density.dim))

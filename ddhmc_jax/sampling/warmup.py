@@ -61,7 +61,7 @@ def piloted(model: Model, launch: Launch, options: Options, num_warmup: int) -> 
     seed, steps = [*np.ravel(options.plan.seed).tolist(), 1], num_warmup // config.PILOT_CHAINS
 
     def begin(launch: Launch) -> Chains:
-        state = first_state(launch, config.PILOT_CHAINS, seed)
+        state = first_state(launch, config.PILOT_CHAINS)
         return Chains(model, state, seed, options.target_acceptance, alone=True)
 
     if launch.is_gaussian or steps < config.SHORTEST_WINDOW:

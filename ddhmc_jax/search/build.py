@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ddhmc_jax._jax.control import cast, stack
+from ddhmc_jax.adaptation.config import PILOT_CHAINS
 from ddhmc_jax.adaptation.step_size import tuning_for
 from ddhmc_jax.mcmc.discrete import DiscreteLogistic
 from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning, mixture_of, resized
@@ -77,10 +78,15 @@ def build_proposal(
         unseen_mass=np.asarray(unseen_mass(modes, listed) + mass[len(kept) :].sum()),
         **{name: np.asarray(fact) for name, fact in facts.items()},
     )
+    tunings, weights = list(map(_first_tuning, kept)), mass[: len(kept)].copy()
+    # A patch of a shell looks like a small Gaussian, and would leave the rest to another mode.
+    unsure = np.sum(weights[:PILOT_CHAINS] > config.UNSURE_MASS) * bool(tunings[0].uses_nuts)
+    tunings[:unsure] = [tuning._replace(uses_nuts=np.True_) for tuning in tunings[:unsure]]
+    weights[:unsure] = weights[:unsure].sum() / max(unsure, 1)
     mixture = mixture_of(
         [mode.fit.transport for mode in kept],
-        list(map(_first_tuning, kept)),
-        mass[: len(kept)],
+        tunings,
+        weights,
         np.stack([mode.fit.d for mode in kept]),
     )
     mixture = mixture._replace(distributions=distributions, groups=groups, search=record)

@@ -132,7 +132,8 @@ PATIENCE = 16
 MAX_COMPONENTS, MAX_ENTRIES = 128, 2**22
 FEWEST_COMPONENTS, SMALL_MIXTURE = 8, 2**13
 """Up to this many numbers, a mixture is padded so that most models have the same shape."""
-DROPPED_MASS = 1e-4
+DROPPED_MASS, UNSURE_MASS = 1e-4, 1e-3
+"""Where no Gaussian fits, the heaviest modes above the second start out as equals: shells."""
 
 # Discrete values
 MAX_ALTERNATIONS = 15
