@@ -30,6 +30,7 @@ from ddhmc_jax.plots.chains import plot_modes
 from ddhmc_jax.plots.motion import plot_alignment, plot_hes, plot_phase, plot_poses, plot_templates
 from ddhmc_jax.plots.scores import plot_confusion, plot_distances, plot_match_curves
 from ddhmc_jax.plots.spikes import plot_segments, plot_spikes
+from ddhmc_jax.recognition.annotation import Annotation, annotate
 from ddhmc_jax.recognition.body import BodyFit, fit_body
 from ddhmc_jax.recognition.classifier import SpikeClassifier
 from ddhmc_jax.recognition.evaluation import Evaluation, evaluate
@@ -39,6 +40,7 @@ from ddhmc_jax.recognition.model import clip_model
 from ddhmc_jax.recognition.pathways import Pathway
 from ddhmc_jax.recognition.recognize import Recognition, recognize
 from ddhmc_jax.recognition.segmentation import Segmentation, segment
+from ddhmc_jax.recognition.sequence import SequenceModel, sequence_model
 from ddhmc_jax.recognition.spike_model import SpikeModel, spike_model
 from ddhmc_jax.sampling.bridge import Evidence
 from ddhmc_jax.sampling.evidence import log_evidence
@@ -51,6 +53,7 @@ __all__ = [
     "DDHMC",
     "LDS",
     "Alignment",
+    "Annotation",
     "BodyFit",
     "Clip",
     "DDHMCInfo",
@@ -71,11 +74,13 @@ __all__ = [
     "Result",
     "SamplingWarning",
     "Segmentation",
+    "SequenceModel",
     "SparseFit",
     "SpikeClassifier",
     "SpikeModel",
     "action",
     "add_format",
+    "annotate",
     "clip_model",
     "ddhmc",
     "ddhmc_adaptation",
@@ -123,6 +128,7 @@ __all__ = [
     "sample",
     "save",
     "segment",
+    "sequence_model",
     "shape_distance",
     "spike_model",
     "spread",

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Real
 
 from ddhmc_jax._checks import as_finite, as_positive, check_choice, check_type
 from ddhmc_jax._jax.compat import eval_context
+from ddhmc_jax.clips.background import subtract_background
 from ddhmc_jax.clips.datasets import from_array, from_dataset
 from ddhmc_jax.clips.outline import Outline, as_masks, outline_of
 from ddhmc_jax.clips.tables import from_data_frame
@@ -197,6 +198,23 @@ class Clip:
         seen = np.flatnonzero(~missing.all(1))
         span = slice(seen[0], seen[-1] + 1) if len(seen) else slice(None)
         return replace(self, given_tracks=chosen, bones=bones)[span]
+
+    def silhouettes(self, background: Any = None) -> Self:
+        """A clip of masks, from a fixed camera's video of one actor.
+
+        Args:
+            background: The scene without the actor, as a grey picture, a stack of them or a clip.
+                By default it is the frames' median, which needs an actor who crosses the scene.
+
+        Raises:
+            ValueError: If the actor cannot be told from the background.
+        """
+        if self.masks is not None and background is None:
+            return self
+        if self.frames is None:
+            raise ValueError(f"{self} has no grey frames. Read a video or a folder of images.")
+        masks = subtract_background(self.frames, getattr(background, "frames", background))
+        return type(self)(self.fps, up="-y", unit="px", masks=masks, name=self.name).reported()
 
     def reported(self) -> Self:
         """Warn of whatever was missing."""

@@ -75,9 +75,8 @@ def trace_model(bound: BoundModel, within: BoundModel | None = None) -> Traced:
 def options_for(traced: Traced, settings: Settings) -> Options:
     options, guesses, weights = settings.options, list(settings.guesses), settings.weights
     if weights is not None:
-        weights.check(traced.latents)
-        options = replace(options, informed=partial(weights.applied, traced.latents))
-        guesses += weights.guesses()
+        options = replace(options, plan=options.plan._replace(weights=weights.flat(traced.latents)))
+        guesses += weights.guesses(traced.latents)
     guessed = partial(guessed_starts, traced.bound, guesses) if guesses else None
     return replace(options, plan=options.plan._replace(guessed=guessed))
 

@@ -15,7 +15,7 @@ from ddhmc_jax.clips.tracks import Tracks
 from ddhmc_jax.lds.identification import SparseFit
 from ddhmc_jax.lds.system import LDS
 from ddhmc_jax.mcmc.density import Point
-from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Group, Surrogate
+from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Group, Informed, Surrogate
 from ddhmc_jax.mcmc.hierarchy import Chains, Groups, Hierarchy, Splines
 from ddhmc_jax.mcmc.proposal import Proposal, SearchRecord, Tuning
 from ddhmc_jax.mcmc.reparameterisation import Bins, Circles, LowRank
@@ -23,6 +23,7 @@ from ddhmc_jax.mcmc.symmetries import Axes, Blocks, Permutation
 from ddhmc_jax.mcmc.transports import Affine
 from ddhmc_jax.recognition.body import BodyFit, SharedSystems
 from ddhmc_jax.recognition.calibration import Calibration
+from ddhmc_jax.recognition.heading import MeanPose
 from ddhmc_jax.sampling.bridge import Evidence
 from ddhmc_jax.sampling.chains import ChainsState
 from ddhmc_jax.sampling.result import Relabelling, Result
@@ -51,7 +52,8 @@ RECORDS = {
     "Tuning": _record(Tuning, "step_size fade_time=switch_time uses_nuts borrows"),
     "TableLaw": _record(Categorical, "log_probs"),
     "CountLaw": _record(DiscreteLogistic, "center scale"),
-    "Group": _record(Group, "members low reach colours owners screen=surrogate"),
+    "Group": _record(Group, "members low reach colours owners screen=surrogate informed"),
+    "Informed": _record(Informed, "entries cumulative"),
     "Screen": _record(Surrogate, "applies log_scores"),
     "SearchRecord": _record(
         SearchRecord,
@@ -88,7 +90,8 @@ RECORDS = {
         Clip, "fps given_tracks up unit angles angle_names limbs bones masks frames name"
     ),
     "Tracks": _record(Tracks, "positions missing points owners unseen start"),
-    "Calibration": _record(Calibration, "trust spread furthest_match"),
+    "Calibration": _record(Calibration, "trust spread furthest_match largest_ratio"),
+    "MeanPose": _record(MeanPose, "points pose weights axes"),
     "LDS": _record(LDS, "A B C"),
     "SparseFit": _record(SparseFit, "system u x0 offset reconstruction error penalty"),
     "BodyFit": _record(BodyFit, "parts"),

@@ -130,8 +130,10 @@ def _limbs(joints: Sequence[Joint]) -> list[str]:
         if joint.parent is not None:
             kinds[joint.parent] = kinds[joint.parent] or kinds[index]
     limbs: list[str] = []
+    parents = [joint.parent for joint in joints]
     for joint, name, kind in zip(joints, names, kinds, strict=True):
-        if joint.parent is None:
+        # A root that carries one movable joint is a reference, and that joint turns the body.
+        if joint.parent is None or (joint.shifts and joint.parent == 0 and parents.count(0) == 1):
             limbs.append("orientation")
         elif limbs[joint.parent] not in ("orientation", "torso"):
             limbs.append(limbs[joint.parent])

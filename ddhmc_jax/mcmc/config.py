@@ -43,7 +43,9 @@ FRAME_FREEDOM = 12.0
 # Data-driven weights
 UNIFORM_SHARE = 0.1
 """The draws that ignore the weights, so that a poor pathway hides nothing."""
-SURROGATE_LIMIT = 5.0
+INFORMED_TRIES, FEWEST_TRIES = 12, 4
+"""Data-driven draws in a sweep: for all of a group's entries, and the least for each."""
+SURROGATE_LIMIT = 20.0
 """The factor at which a surrogate's ratio is clipped, so that it cannot trap the chain."""
 
 # Gibbs updates

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -58,7 +59,35 @@ class Surrogate(NamedTuple):
     """A cheap guess at the log posterior of each value, for the entries that it applies to."""
 
     applies: Bool[AnyArray, " entries"]
-    log_scores: Float[AnyArray, " values"]
+    log_scores: Float[AnyArray, "*entries values"]
+
+    def at(self, entries: AnyArray, values: AnyArray) -> Array:
+        scores = jnp.asarray(self.log_scores)
+        return scores[values] if scores.ndim == 1 else scores[entries, values]
+
+
+class Informed(NamedTuple):
+    """Entries whose values are proposed by weights from the data.
+
+    ``cumulative`` starts at zero. Its steps are whole multiples of float32's, so that each value
+    is drawn with exactly the chance that the Metropolis test assumes.
+    """
+
+    entries: Int[AnyArray, " informed"]
+    cumulative: Float[AnyArray, "informed values+1"]
+
+    @property
+    def tries(self) -> int:
+        """For each entry, in one sweep."""
+        return max(config.INFORMED_TRIES // self.entries.shape[-1], config.FEWEST_TRIES)
+
+    def draw(self, uniforms: Float[Array, "informed tries"]) -> Int[Array, "informed tries"]:
+        found = jax.vmap(jnp.searchsorted)(self.cumulative[:, 1:-1], uniforms)
+        return found.astype(jnp.int32)
+
+    def log_prob(self, row: Array, values: Array) -> Array:
+        cumulative = jnp.asarray(self.cumulative)
+        return jnp.log(cumulative[row, values + 1] - cumulative[row, values])
 
 
 class Group(NamedTuple):
@@ -79,6 +108,7 @@ class Group(NamedTuple):
     colours: Int[AnyArray, " entries"] | None
     owners: Int[AnyArray, "colours terms"] | None
     surrogate: Surrogate | None = None
+    informed: Informed | None = None
 
     def read(self, d: Int[AnyArray, "*batch discrete"]) -> Int[AnyArray, "*batch entries"]:
         return (d if d.shape[-1] == self.members.size else d[..., self.members]) - self.low

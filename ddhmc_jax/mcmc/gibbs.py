@@ -4,6 +4,7 @@ Entries that seem independent update together. That guess only shapes a proposal
 tested against the whole density, so a wrong guess costs acceptance and never exactness.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -11,20 +12,24 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddhmc_jax._jax.compat import AnyArray
-from ddhmc_jax._jax.control import choose, pick, take_row
+from ddhmc_jax._jax.control import choose, pick, run_if, take_row
 from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.density import Target
-from ddhmc_jax.mcmc.discrete import Group
+from ddhmc_jax.mcmc.discrete import Group, Informed
 
 UNIFORMS_PER_ENTRY = 4
 
 
 class Swept(NamedTuple):
-    """New values. Where a group was enumerated, its conditional probabilities come too."""
+    """New values. Where a group was enumerated, its conditional probabilities come too.
+
+    ``evaluations`` counts those of the density that data-driven draws took.
+    """
 
     d: Int[AnyArray, " discrete"]
     logdensity: Float[AnyArray, ""]
     conditionals: tuple[Float[AnyArray, "entries values"] | None, ...]
+    evaluations: Int[ArrayLike, ""] = 0
 
 
 class _Update(NamedTuple):
@@ -75,14 +80,19 @@ def sweep(
     uniforms: Float[Array, " uniforms"],
     greedy: Bool[ArrayLike, ""] = False,
 ) -> Swept:
-    """Update every entry once. The search sets ``greedy`` to lbfgs instead of sample."""
-    uniforms, used, conditionals = uniforms.reshape(UNIFORMS_PER_ENTRY, -1), 0, []
+    """Update every entry. The search sets ``greedy`` to climb instead of sample."""
+    used, conditionals, evaluations = 0, [], 0
     for group, size in zip(groups, sizes, strict=True):
-        own = uniforms[:, used : used + group.members.size]
-        used += group.members.size
-        update, state = _Update(target, x, d, group, size, own, greedy), (group.read(d), logdensity)
-        probabilities = None
-        if group.owners is None:
+        own = uniforms[used : (used := used + num_sweep_uniforms((group,)))]
+        own, for_tries = jnp.split(own, [UNIFORMS_PER_ENTRY * group.members.size])
+        update = _Update(target, x, d, group, size, own.reshape(UNIFORMS_PER_ENTRY, -1), greedy)
+        state, probabilities = (group.read(d), logdensity), None
+        if group.informed is not None:
+            state, count = _by_weights(update, state, group.informed, for_tries)
+            evaluations += count
+        if is_all_informed(group) and (size or 0) > config.MAX_ENUMERATED:
+            pass
+        elif group.owners is None:
             state = _one_at_a_time(update, state)
         elif size is not None and size <= config.MAX_ENUMERATED:
             state, probabilities = _enumerated(update, state, len(group.owners), size)
@@ -90,7 +100,54 @@ def sweep(
             state = _side_by_side(update, state, len(group.owners))
         d, logdensity = group.write(d, state[0]), state[1]
         conditionals.append(probabilities)
-    return Swept(d, logdensity, tuple(conditionals))
+    return Swept(d, logdensity, tuple(conditionals), evaluations)
+
+
+def num_sweep_uniforms(groups: tuple[Group, ...]) -> int:
+    tries = sum(g.informed.entries.size * g.informed.tries for g in groups if g.informed)
+    return UNIFORMS_PER_ENTRY * sum(group.members.size for group in groups) + 2 * tries
+
+
+def is_all_informed(group: Group) -> bool:
+    return group.informed is not None and group.informed.entries.size == group.members.size
+
+
+def _by_weights(
+    update: _Update, state: tuple, informed: Informed, uniforms: Array
+) -> tuple[tuple, Int[Array, ""]]:
+    """Independence steps (Hastings 1970), one entry at a time, behind any surrogate's screen."""
+    count, surrogate = informed.entries.size, update.group.surrogate
+    goals = informed.draw(uniforms[::2].reshape(count, -1))
+
+    def step(index: Array, carry: tuple) -> tuple:
+        (values, _), row = carry[0], index % count
+        entry, threshold = take_row(informed.entries, row), uniforms[2 * index + 1]
+        old, new = values[entry], goals[row, index // count]
+        log_odds_back = informed.log_prob(row, old) - informed.log_prob(row, new)
+        screened = False
+        if surrogate is not None:
+            change = surrogate.at(entry, new) - surrogate.at(entry, old) + log_odds_back
+            screened, threshold = delayed(threshold, change)
+
+        def evaluate(carry: tuple) -> tuple:
+            trial = values.at[entry].set(new)
+            value, least = update.logdensity(trial), jnp.log(threshold) - log_odds_back
+            is_taken = value - carry[0][1] > jnp.where(update.greedy, 0, least)
+            return choose(is_taken, (trial, value), carry[0]), carry[1] + 1
+
+        return run_if((old != new) & ~jnp.asarray(screened), evaluate, carry)
+
+    return jax.lax.fori_loop(0, goals.size, step, (state, jnp.int32(0)))
+
+
+def delayed(uniform: Array, log_rho: Array) -> tuple[Bool[Array, ""], Float[Array, ""]]:
+    """Delayed acceptance (Christen and Fox 2005), given the surrogate's ratio ρ, which it clips.
+
+    Gives whether the first test refuses, and what the true ratio must then exceed. One uniform
+    serves both tests, which together pass with probability ``min(1, ρ) min(1, ratio / ρ)``.
+    """
+    log_rho = log_rho.clip(-math.log(config.SURROGATE_LIMIT), math.log(config.SURROGATE_LIMIT))
+    return jnp.log(uniform) >= log_rho, uniform * jnp.exp(jnp.maximum(log_rho, 0))
 
 
 def _one_at_a_time(update: _Update, state: tuple) -> tuple:

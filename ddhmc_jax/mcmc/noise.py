@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ddhmc_jax._jax.control import open_uniforms
 from ddhmc_jax.mcmc.folding import num_uniforms
-from ddhmc_jax.mcmc.gibbs import UNIFORMS_PER_ENTRY
+from ddhmc_jax.mcmc.gibbs import num_sweep_uniforms
 from ddhmc_jax.mcmc.nuts import NUM_UNIFORMS
 from ddhmc_jax.mcmc.proposal import Proposal
 
@@ -31,7 +31,7 @@ class Noise(NamedTuple):
 
 def _sizes(proposal: Proposal) -> tuple[int, ...]:
     dim, discrete = proposal.transports.center.shape[-1], proposal.anchors.shape[-1]
-    own = 2 * dim, 2, 3, 2, NUM_UNIFORMS, discrete, UNIFORMS_PER_ENTRY * discrete
+    own = 2 * dim, 2, 3, 2, NUM_UNIFORMS, discrete, num_sweep_uniforms(proposal.groups)
     return *own, *map(num_uniforms, proposal.folded)
 
 

@@ -38,7 +38,7 @@ class _Motion:
         proposal: Proposal,
         log_weights: Any,
         *,
-        entry: int | None = None,
+        entry: Any = None,
     ) -> "SamplingAlgorithm":
         return ddhmc(logdensity_fn, guided(proposal, log_weights, entry=entry))
 
@@ -72,7 +72,7 @@ class _Shape:
         log_weights: Any,
         log_screen: Any,
         *,
-        entry: int | None = None,
+        entry: Any = None,
     ) -> "SamplingAlgorithm":
         return ddhmc(logdensity_fn, guided(proposal, log_weights, log_screen, entry))
 

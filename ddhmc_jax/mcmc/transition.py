@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ddhmc_jax._jax.control import choose, pick, run_if, take_row
 from ddhmc_jax.mcmc import config
 from ddhmc_jax.mcmc.density import Point, Target
 from ddhmc_jax.mcmc.discrete import draw_discrete
 from ddhmc_jax.mcmc.folding import fold, in_frames, unfolded
-from ddhmc_jax.mcmc.gibbs import sweep
+from ddhmc_jax.mcmc.gibbs import delayed, sweep
 from ddhmc_jax.mcmc.informed import has_surrogate, surrogate_log_ratio
 from ddhmc_jax.mcmc.integrators import Move, Path, energy, jump_path, local_path, split_move
 from ddhmc_jax.mcmc.noise import Noise
@@ -34,7 +34,8 @@ class DDHMCInfo(NamedTuple):
         is_accepted: Whether the local move was accepted.
         is_divergent: Whether the local move's integration broke down.
         energy: The Hamiltonian after the local move.
-        num_integration_steps: Every gradient of the iteration, jumps included.
+        num_integration_steps: Every gradient of the iteration, jumps included, and every
+            evaluation of a data-driven draw.
         step_size: The tuned step size of the local move.
         candidate: The mixture component that is responsible for the new position.
         mover: The component whose tuning the local move used. It is the defensive one where the
@@ -95,13 +96,15 @@ def transition(
         The new point, the statistics, and the point's canonical image, from which warm-up learns.
     """
     x, d, logdensity, _ = point
+    evaluations = 0
     if d.size:
         sizes = tuple(distribution.size for distribution in proposal.distributions)
-        d, logdensity, _ = sweep(target, proposal.groups, sizes, x, d, logdensity, noise.for_sweep)
+        swept = sweep(target, proposal.groups, sizes, x, d, logdensity, noise.for_sweep)
+        d, logdensity, _, evaluations = swept
     if not proposal.folded:
         point = target.point(x, d) if d.size else point
         judge = partial(responsibility, proposal)
-        point, info = _jump_and_move(noise, point, target, proposal, judge, with_nuts)
+        point, info = _jump_and_move(noise, point, target, proposal, judge, with_nuts, evaluations)
         return point, info, point
     symmetries = jax.tree.map(jnp.asarray, proposal.folded)
     frames, x, d = fold(symmetries, target, x, d, logdensity, noise.for_symmetries)
@@ -112,7 +115,9 @@ def transition(
 
     target = in_frames(symmetries, frames, target)
     point = target.point(x, d)
-    canonical, info = _jump_and_move(noise, point, target, proposal, judge_with_frames, with_nuts)
+    canonical, info = _jump_and_move(
+        noise, point, target, proposal, judge_with_frames, with_nuts, evaluations
+    )
     return unfolded(symmetries, frames, canonical), info, canonical
 
 
@@ -123,6 +128,7 @@ def _jump_and_move(
     proposal: Proposal,
     judge: Callable[[Array, Array], Responsibility],
     with_nuts: bool,
+    evaluations: Int[ArrayLike, ""],
 ) -> tuple[Point, DDHMCInfo]:
     responsibilities = judge(point.x, point.d)
     source = pick(responsibilities.log_prob, noise.choices[0])
@@ -167,8 +173,8 @@ def _jump_and_move(
         return _Chain(chain.stage + 1, *kept, info)
 
     info = blank_info(point)._replace(candidate=source, mover=source, screened=screened)
-    if proposal.folded:
-        info = info._replace(num_integration_steps=np.int32(1))
+    gradients = np.int32(bool(proposal.folded or point.d.size))
+    info = info._replace(num_integration_steps=gradients + evaluations)
     stage = jnp.where(stays | screened, _LOCAL, _JUMP).astype(jnp.int32)
     chain = _Chain(stage, point, take_row(responsibilities, source), info)
     last = _LOCAL if point.x.size else _JUMP
@@ -179,7 +185,7 @@ def _jump_and_move(
 
 
 def blank_info(point: Point) -> DDHMCInfo:
-    """The statistics before any move. A sweep ends with one gradient."""
+    """The statistics before any move."""
     zeros: list[Any] = [np.zeros((), kind) for kind in (point.x.dtype, np.int32, bool)]
     real, count, no = zeros
     return DDHMCInfo(
@@ -187,7 +193,7 @@ def blank_info(point: Point) -> DDHMCInfo:
         is_accepted=~no,
         is_divergent=no,
         energy=-point.logdensity,
-        num_integration_steps=count + (point.d.size > 0),
+        num_integration_steps=count,
         step_size=real,
         candidate=count,
         mover=count,
@@ -208,10 +214,6 @@ def _plan_jump(
     path = jump_path(proposal.tuning, source, goal, is_plain, d, goal_d)
     threshold, screened = noise.thresholds[_JUMP], jnp.bool_(False)
     if has_surrogate(proposal):
-        # Delayed acceptance (Christen and Fox 2005). One uniform serves both tests, which
-        # together pass with probability min(1, ρ) min(1, ratio / ρ).
-        log_rho = surrogate_log_ratio(proposal, d, goal_d)
-        screened = jnp.log(threshold) >= log_rho
-        threshold *= jnp.exp(jnp.maximum(log_rho, 0))
+        screened, threshold = delayed(threshold, surrogate_log_ratio(proposal, d, goal_d))
     stays = (source == goal) & jnp.all(goal_d == d)
     return _Plan(path, noise.momenta[_JUMP], threshold), stays, screened

@@ -10,10 +10,12 @@ from ddhmc_jax.lds.deconvolution import Deconvolution
 from ddhmc_jax.lds.identification import SparseFit
 from ddhmc_jax.lds.series import as_series
 from ddhmc_jax.plots.canvas import Axes, axes, legend, name_ticks
+from ddhmc_jax.recognition.annotation import Annotation
 from ddhmc_jax.recognition.labels import as_labels
 from ddhmc_jax.recognition.segmentation import Segmentation
 
 _MOST_CHANNELS = 4
+_LIKELY = 0.1
 
 
 def plot_spikes(
@@ -51,26 +53,35 @@ def plot_spikes(
 
 
 def plot_segments(
-    segmentation: Segmentation, truth: Sequence[Any] | None = None, *, ax: Axes = None
+    segmentation: Segmentation | Annotation, truth: Sequence[Any] | None = None, *, ax: Axes = None
 ) -> Axes:
     """A timeline with a row for each label, above those of ``truth``: a label for each frame.
 
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> ax = dd.plot_segments(dd.segment(np.zeros((90, 2)), fps=30), ["still"] * 90)
+    For an :class:`Annotation`, a row's height is the label's probability. Labels that are never
+    likely are left out.
     """
-    check_type("segmentation", segmentation, Segmentation)
+    check_type("segmentation", segmentation, Segmentation, Annotation)
     labels = segmentation.labels
-    rows = [(f"label {code}", labels == code, f"C{code}") for code in range(labels.max() + 1)]
+    if isinstance(segmentation, Annotation):
+        names = ["unknown" if name is None else name for name in segmentation.classes]
+        shares = segmentation.probabilities.T
+    else:
+        names = [f"label {code}" for code in range(labels.max() + 1)]
+        shares = labels == np.arange(len(names))[:, None]
+    rows = [(names[k], shares[k], f"C{k}") for k in np.flatnonzero(shares.max(1) > _LIKELY)]
     if truth is not None:
-        known = as_labels("truth", truth, [""] * len(labels))
-        rows += [(n, np.array([n == k for k in known]), "0.5") for n in dict.fromkeys(known)]
-    ax = axes(ax, size=(8, min(1 + 0.3 * len(rows), 10)))
-    for row, (_, is_on, colour) in enumerate(rows):
-        spans = (
-            np.flatnonzero(np.diff(is_on, prepend=0, append=0)).reshape(-1, 2) / segmentation.fps
+        known = as_labels(
+            "truth", ["unknown" if t is None else t for t in truth], [""] * len(labels)
         )
-        ax.broken_barh([(a, b - a) for a, b in spans], (row - 0.4, 0.8), color=colour, linewidth=0)
+        rows += [
+            (f"true {n}", np.array([n == k for k in known]), "0.5") for n in dict.fromkeys(known)
+        ]
+    ax = axes(ax, size=(8, min(1 + 0.3 * len(rows), 10)))
+    for row, (_, share, colour) in enumerate(rows):
+        heights = 0.8 * np.round(share * 50.0) / 50
+        edges = np.append(np.flatnonzero(np.diff(heights, prepend=-1)), len(labels))
+        tops, style = row + 0.4 - heights[edges[:-1]], {"color": colour, "linewidth": 0}
+        ax.stairs(tops, edges / segmentation.fps, baseline=row + 0.4, fill=True, **style)
     name_ticks(ax.yaxis, range(len(rows)), [name for name, *_ in rows])
     ax.set(xlabel="time, s", xlim=(0, len(labels) / segmentation.fps), ylim=(len(rows) - 0.4, -0.6))
     return ax

@@ -28,7 +28,7 @@ class Bank:
         self.pathway, self.features, self.spread = pathway, list(features), spread
         self._shares: dict[int, Bank] = {}
         self._halved: Bank | None = None
-        self.warps = isinstance(pathway.distance, str)
+        self.warps = pathway.warps
         self._packed: dict[np.dtype, Any] = {}
         for index, feature in enumerate(features):
             self.check(f"clips[{index}]", feature)
@@ -106,7 +106,7 @@ def feature_of(pathway: Pathway, name: str, clip: Clip) -> np.ndarray:
     try:
         with eval_context():
             feature = as_finite("feature", pathway.feature(clip))
-        if isinstance(pathway.distance, str) and feature.ndim:
+        if pathway.warps and feature.ndim:
             Rules(pathway.distance, False, True, True).prepared("feature", feature)
     except ValueError as error:
         raise ValueError(f"Pathway '{pathway.name}' fails on `{name}`, {clip}: {error}") from error

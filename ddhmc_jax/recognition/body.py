@@ -13,6 +13,7 @@ from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.lds.identification import SparseFit, fit_input, fit_sparse_lds
 from ddhmc_jax.lds.series import default_penalty
 from ddhmc_jax.lds.system import LDS
+from ddhmc_jax.recognition.heading import body_points
 from ddhmc_jax.recognition.timing import common_rate, resampled
 
 GLOBAL = ("position", "orientation")
@@ -103,7 +104,7 @@ def body_parts(clip: Clip) -> dict[str, Float[np.ndarray, "frames channels"]]:
         limbs = {
             name: clip.angles[:, list(columns)] for name, columns in sorted(clip.limbs.items())
         }
-        return limbs | {"position": clip.positions[:, 0]}
+        return limbs | {"position": clip.positions[:, body_points([clip])[0]]}
     center = clip.positions.mean(1)
     pose = (clip.positions - center[:, None]).reshape(len(clip), -1)
     return {"pose": pose, "position": center} if len(clip.points) > 1 else {"pose": center}

@@ -9,7 +9,10 @@ from scipy.special import logsumexp, softmax
 
 _PRIOR_WIDTH = 5.0
 _DEFAULT_TRUST = 12.0
-_MATCHED_SHARE = 0.99
+_MATCHED_SHARE, _RATIO_SHARE = 0.99, 0.95
+_USUAL_RATIO = 0.8
+"""Lowe's (2004), for a gallery with too few clips to show its own."""
+_PROBES, _RIVALS = 200, 500
 _DUPLICATE = 1e-2
 
 
@@ -20,11 +23,18 @@ class Calibration(NamedTuple):
         trust: Each pathway's weight, free of units. Zero ignores the pathway.
         spread: The standard deviation of its distances.
         furthest_match: The energy within which 99% of held-out clips found their class.
+        largest_ratio: Of the energies of a match's nearest class and its second nearest.
     """
 
     trust: Float[np.ndarray, " pathways"]
     spread: Float[np.ndarray, " pathways"]
     furthest_match: float
+    largest_ratio: float = np.inf
+
+    def is_match(self, energies: Float[np.ndarray, " clips"], classes: np.ndarray) -> bool:
+        """Whether a query lies near enough to one class, and clearly nearer than to the next."""
+        ratio = _ratios(energies[None], classes)[0]
+        return bool(energies.min() <= self.furthest_match and ratio <= self.largest_ratio)
 
     @property
     def weights(self) -> Float[np.ndarray, " pathways"]:
@@ -36,22 +46,44 @@ class Calibration(NamedTuple):
         return np.maximum(self.trust, 1) / self.spread
 
 
+def calibration_sample(
+    classes: Int[np.ndarray, " clips"],
+) -> tuple[Int[np.ndarray, " members"], Int[np.ndarray, " probes"]]:
+    """Some of a large gallery's clips, and the places among them of those to try as queries."""
+    members = np.arange(len(classes))
+    if len(classes) > _PROBES:
+        # Keeping a class's clips together leaves each probe some of its own kind.
+        order = np.random.default_rng(0).permutation(len(classes))
+        codes = classes[order]
+        rank = np.argsort(np.argsort(codes, kind="stable")) - np.searchsorted(np.sort(codes), codes)
+        members = order[np.lexsort((codes, rank // 4))][:_RIVALS]
+    return members, np.linspace(0, len(members) - 1, min(len(members), _PROBES)).astype(int)
+
+
 def calibrate(
     distances: Float[np.ndarray, "pathways probes clips"],
     probes: Int[np.ndarray, " probes"],
     classes: Int[np.ndarray, " clips"] | None,
     groups: Int[np.ndarray, " clips"],
+    lone_matches: Float[np.ndarray, " pathways"],
 ) -> Calibration:
-    """``probes`` are the rows' places among the columns. Each meets only other groups' clips."""
+    """``probes`` are the rows' places among the columns. Each meets only other groups' clips.
+
+    ``lone_matches`` gives each pathway's unit where no clip has a rival.
+    """
     # A clip's copy would teach that every match is exact.
     typical = np.median(distances, axis=(1, 2), keepdims=True)
-    distinct = np.any(distances > _DUPLICATE * typical, axis=0)
+    distinct = np.mean(distances > _DUPLICATE * typical, axis=0) > 1 / 3
     distinct[np.arange(len(probes)), probes] = False
     rivals = distinct & (groups[probes, None] != groups)
     same = np.ones_like(rivals) if classes is None else classes[probes, None] == classes
     if not np.any(rivals & same):
         rivals = distinct
     trust = np.full(len(distances), _DEFAULT_TRUST / len(distances))
+    if not rivals.any() and (has_unit := np.isfinite(lone_matches)).any():
+        return Calibration(
+            _DEFAULT_TRUST * has_unit, np.where(has_unit, lone_matches, 1), _DEFAULT_TRUST
+        )
     if not rivals.any():
         return Calibration(trust, np.ones(len(distances)), np.inf)
     seen = distances[:, rivals]
@@ -61,9 +93,28 @@ def calibrate(
     telling = kin.any(1) & (rivals & ~same).any(1)
     if telling.any():
         trust = _fitted_trust(scaled[:, telling], kin[telling], rivals[telling])
-    kin = kin if kin.any() else rivals
-    nearest = np.where(kin, np.tensordot(trust, scaled, 1), np.inf).min(1)[kin.any(1)]
-    return Calibration(trust, spread, float(np.quantile(nearest, _MATCHED_SHARE, method="higher")))
+    energies = np.where(rivals, np.tensordot(trust, scaled, 1), np.inf)
+    peers = kin if kin.any() else rivals
+    nearest = np.where(peers, energies, np.inf).min(1)[peers.any(1)]
+    furthest = float(np.quantile(nearest, _MATCHED_SHARE, method="higher"))
+    if classes is None or not telling.any():
+        return Calibration(trust, spread, furthest, np.inf if classes is None else _USUAL_RATIO)
+    # Leaving a probe's class out shows how an unknown action looks.
+    known = np.quantile(_ratios(energies[telling], classes), _RATIO_SHARE)
+    unknown = _ratios(np.where(same, np.inf, energies)[telling], classes)
+    unknown = np.quantile(unknown, 1 - _RATIO_SHARE) or _USUAL_RATIO
+    return Calibration(trust, spread, furthest, float(max(known, (known + unknown) / 2)))
+
+
+def _ratios(
+    energies: Float[np.ndarray, "queries clips"], classes: Int[np.ndarray, " clips"]
+) -> Float[np.ndarray, " queries"]:
+    """The nearest class's energy over the next one's, or zero if there is no next."""
+    is_nearest = classes[energies.argmin(1), None] == classes
+    nearest, second = energies.min(1), np.where(is_nearest, np.inf, energies).min(1)
+    return np.divide(
+        nearest, second, np.zeros(len(nearest)), where=(nearest > 0) & (second < np.inf)
+    )
 
 
 def _fitted_trust(

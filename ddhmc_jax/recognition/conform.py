@@ -15,10 +15,15 @@ def conformed(name: str, clip: object, example: Clip) -> Clip:
         )
     if (clip.masks is None) != (example.masks is None):
         raise ValueError(
-            f"`{name}` is {clip}, but the gallery's are like {example}: only one has masks."
+            f"`{name}` is {clip}, but the gallery's are like {example}: only one has masks. "
+            "For a video, call `silhouettes`."
         )
     if clip.masks is not None:
-        return clip
+        return (
+            clip
+            if clip.frames is None or example.frames is not None
+            else replace(clip, frames=None)
+        )
     own, wanted = ([point.casefold() for point in c.points] for c in (clip, example))
     are_named = len(own) > 1 and not any(all(map(str.isdigit, names)) for names in (own, wanted))
     if len(own) != len(wanted) or (are_named and set(own) != set(wanted)):

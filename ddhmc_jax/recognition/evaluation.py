@@ -8,13 +8,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ddhmc_jax._checks import check_choice, check_type
-from ddhmc_jax.recognition.calibration import calibrate
 from ddhmc_jax.recognition.gallery import Gallery
 from ddhmc_jax.recognition.labels import Clips, as_labels, named_clips
 from ddhmc_jax.recognition.recognize import METHODS, Recognition, judge, recognize
 
 _FOLDS = 50
-_PROBES = 200
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,7 +58,7 @@ def evaluate(
 ) -> Evaluation:
     """Score a method on labelled queries or, without them, on each group of the gallery in turn.
 
-    A group that is left out has no part in the temperatures. Past 50 groups, they are left out
+    A group that is left out has no part in what is learned from the labels. Past 50 groups, they are left out
     in 50 folds. Without groups, each clip is its own.
 
     Example:
@@ -108,12 +106,10 @@ def _left_out(gallery: Gallery, method: str) -> list[Recognition]:
             "Each class of `gallery` lies in one group, or has one clip, so leaving it out leaves "
             "nothing to match. Pass `queries`, or other `groups`."
         )
-    distances = gallery.pathway_matrices()
     for fold in np.unique(folds):
-        kept = np.flatnonzero(folds != fold)
-        probes = np.linspace(0, len(kept) - 1, min(len(kept), _PROBES)).astype(int)
-        inside = distances[:, kept[probes, None], kept]
-        learned = calibrate(inside, probes, gallery.class_codes[kept], gallery.group_codes[kept])
-        for query in np.flatnonzero(folds == fold):
-            results[query] = judge(distances[:, query, kept], kept, gallery, learned, method, 0)
+        queries, kept = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        distances = gallery.distances_between(queries, kept).swapaxes(0, 1)
+        learned = gallery.calibration_of(range(len(gallery.pathways)), kept)
+        for query, found in zip(queries, distances, strict=True):
+            results[query] = judge(found, kept, gallery, learned, method, 0)
     return [results[query] for query in range(len(gallery))]

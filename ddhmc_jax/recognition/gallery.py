@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ddhmc_jax._checks import as_flag, check_choice
 from ddhmc_jax._jax.compat import eval_context
@@ -16,16 +16,16 @@ from ddhmc_jax._progress import progress
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.recognition.bank import Bank, feature_of
 from ddhmc_jax.recognition.body import SharedSystems, share_systems
-from ddhmc_jax.recognition.calibration import Calibration, calibrate
+from ddhmc_jax.recognition.calibration import Calibration, calibrate, calibration_sample
 from ddhmc_jax.recognition.conform import conformed
-from ddhmc_jax.recognition.labels import Clips, codes_of, joined_labels, named_clips
-from ddhmc_jax.recognition.pathways import Pathway, built_in, default_pathways
+from ddhmc_jax.recognition.discriminant import LearnedBank
+from ddhmc_jax.recognition.heading import MeanPose, mean_pose
+from ddhmc_jax.recognition.labels import Clips, as_labels, codes_of, joined_labels, named_clips
+from ddhmc_jax.recognition.pathways import LEARNED, Pathway, built_in, default_pathways, lone_match
 from ddhmc_jax.recognition.timing import common_rate
 from ddhmc_jax.recognition.weights import kde_log_weights
 
 MAX_MATRIX = 5000
-_PROBES = 200
-_RIVALS = 500
 _KEPT = (
     "clips",
     "names",
@@ -33,6 +33,7 @@ _KEPT = (
     "groups",
     "rate",
     "shared_systems",
+    "mean_pose",
     "own_pathways",
     "calibration",
 )
@@ -49,8 +50,9 @@ class Gallery:
         clips: A list of clips, or a dict such as :func:`read_all` gives.
         labels: Each clip's class.
         groups: What each clip shares with others that a query will not, such as its actor.
-        pathways: :class:`Pathway` objects, or any of ``"shape"``, ``"hes"``, ``"gei"``, ``"gai"``,
-            ``"hog"`` and ``"spikes"``. By default, all that apply but the last.
+        pathways: :class:`Pathway` objects, or any of ``"shape"``, ``"hes"``, ``"travel"``,
+            ``"statistics"``, ``"gei"``, ``"gai"``, ``"hog"`` and ``"spikes"``. By default, all that
+            apply but the last.
         spread: Whether each of JAX's devices, on all hosts, compares its own share of the clips.
         progress_bar: By default, slow work shows one in terminals and notebooks.
 
@@ -79,7 +81,9 @@ class Gallery:
         known = [
             conformed(f"clips[{index}]", clip, example) for index, (_, clip) in enumerate(given)
         ]
-        ways: Any = default_pathways(example) if pathways is None else pathways
+        labels = None if labels is None else as_labels("labels", labels, [key for key, _ in given])
+        has_classes = labels is not None and 1 < len(set(labels)) < len(labels)
+        ways: Any = default_pathways(example, has_classes) if pathways is None else pathways
         ways = ways if isinstance(ways, list | tuple) else [ways]
         has_spikes = any(isinstance(way, str) and way == "spikes" for way in ways)
         self._set_pathways(
@@ -87,6 +91,7 @@ class Gallery:
             example,
             common_rate(known),
             share_systems(known, progress_bar) if has_spikes else None,
+            mean_pose(known) if example.masks is None and len(example.points) > 2 else None,
         )
         self.progress_bar, self.spread = progress_bar, as_flag("spread", spread)
         self.clips: tuple[Clip, ...] = ()
@@ -131,8 +136,8 @@ class Gallery:
     def distance_matrix(self, pathway: str | None = None) -> Float[np.ndarray, "clips clips"]:
         """:meth:`distances` with each of the gallery's clips as the query of a row."""
         if pathway is None:
-            return np.tensordot(self.calibration.weights, self.pathway_matrices(), 1)
-        return self.pathway_matrices()[self.index_of(pathway)].copy()
+            return np.tensordot(self.calibration.weights, list(map(self._matrix, self.banks)), 1)
+        return self._matrix(self.banks[self.index_of(pathway)]).copy()
 
     @property
     def temperatures(self) -> dict[str, float]:
@@ -148,23 +153,43 @@ class Gallery:
     def calibration(self) -> Calibration:
         """Learned on first use, in a large gallery from a fixed sample of its clips."""
         if self._calibration is None:
-            members = probes = np.arange(len(self))
-            if len(self) > _PROBES:
-                # Keeping a class's clips together leaves each probe some of its own kind.
-                order = np.random.default_rng(0).permutation(len(self))
-                codes = self.class_codes[order]
-                rank = np.argsort(np.argsort(codes, kind="stable")) - np.searchsorted(
-                    np.sort(codes), codes
-                )
-                members = order[np.lexsort((codes, rank // 4))][:_RIVALS]
-                probes = np.linspace(0, len(members) - 1, _PROBES).astype(int)
-                banks = [bank.taking(members) for bank in self.banks]
-                found = self._compared(banks, [[b.features[i] for i in probes] for b in banks])
-            else:
-                found = self.pathway_matrices()
-            classes = None if self.labels is None else self.class_codes[members]
-            self._calibration = calibrate(found, probes, classes, self.group_codes[members])
+            self._calibration = self.calibration_of(range(len(self.banks)))
         return self._calibration
+
+    def calibration_of(
+        self, pathways: Iterable[int], kept: Int[np.ndarray, " kept"] | None = None
+    ) -> Calibration:
+        """For some of the pathways, and from all the clips or from some."""
+        everyone = np.arange(len(self)) if kept is None else kept
+        members, probes = calibration_sample(self.class_codes[everyone])
+        members, banks = everyone[members], [self.banks[at] for at in pathways]
+
+        def held_out(bank: Bank) -> np.ndarray:
+            if isinstance(bank, LearnedBank):
+                return bank.taking(members).held_out(probes)
+            if kept is not None or len(probes) == len(self):
+                return self._matrix(bank)[members[probes, None], members]
+            queries = [bank.features[index] for index in members[probes]]
+            return self._compared([bank.taking(members)], [queries])[0]
+
+        classes = None if self.labels is None else self.class_codes[members]
+        names = ["" if b.pathway.name in self.own_pathways else b.pathway.name for b in banks]
+        units = np.array([lone_match(n, b.features[0]) for n, b in zip(names, banks, strict=True)])
+        found = np.array([held_out(bank) for bank in banks])
+        return calibrate(found, probes, classes, self.group_codes[members], units)
+
+    def distances_between(
+        self, queries: Int[np.ndarray, " queries"], kept: Int[np.ndarray, " kept"]
+    ) -> Float[np.ndarray, "pathways queries kept"]:
+        """From some of the clips to others, as if the gallery held those others alone."""
+        return np.array(
+            [
+                bank.taking(kept).distances([bank.features[index] for index in queries])
+                if isinstance(bank, LearnedBank)
+                else self._matrix(bank)[queries[:, None], kept]
+                for bank in self.banks
+            ]
+        )
 
     def features_of(self, queries: Sequence[Clip], name: str = "query") -> list[list[np.ndarray]]:
         """For each pathway, each query's feature."""
@@ -188,15 +213,6 @@ class Gallery:
         if queries[0] not in self._remembered:
             self._remembered[queries[0]] = self._compared(self.banks, self.features_of(queries))
         return self._remembered[queries[0]]
-
-    def pathway_matrices(self) -> Float[np.ndarray, "pathways clips clips"]:
-        if len(self) > MAX_MATRIX:
-            raise ValueError(
-                f"`gallery` may have at most {MAX_MATRIX:,} clips to compare all pairs."
-            )
-        if self._matrices is None:
-            self._matrices = self._compared(self.banks, [bank.features for bank in self.banks])
-        return self._matrices
 
     def index_of(self, pathway: str) -> int:
         names = [way.name for way in self.pathways]
@@ -226,7 +242,9 @@ class Gallery:
         gallery.progress_bar, gallery.spread = None, as_flag("spread", spread)
         gallery.clips, gallery.names, gallery.labels, gallery.groups = (kept[n] for n in _KEPT[:4])
         ways = [given.get(name) or str(name) for name in kept["features"]]
-        gallery._set_pathways(ways, kept["clips"][0], kept["rate"], kept["shared_systems"])
+        gallery._set_pathways(
+            ways, kept["clips"][0], kept["rate"], kept["shared_systems"], kept.get("mean_pose")
+        )
         gallery._set_features(list(kept["features"].values()))
         for name, way in given.items():
             now, then = feature_of(way, "clips[0]", gallery.example), kept["features"][name][0]
@@ -256,11 +274,12 @@ class Gallery:
         example: Clip,
         rate: float,
         shared: SharedSystems | None,
+        mean: MeanPose | None,
     ) -> None:
-        self.example, self.rate, self.shared_systems = example, rate, shared
+        self.example, self.rate, self.shared_systems, self.mean_pose = example, rate, shared, mean
         self.own_pathways = tuple(way.name for way in ways if isinstance(way, Pathway))
         self.pathways = tuple(
-            way if isinstance(way, Pathway) else built_in(way, example, rate, shared)
+            way if isinstance(way, Pathway) else built_in(way, example, rate, shared, mean)
             for way in ways
         )
         if not ways or len({way.name for way in self.pathways}) < len(ways):
@@ -276,15 +295,28 @@ class Gallery:
         self._set_features([old + new for old, new in parts])
 
     def _set_features(self, features: list[list[np.ndarray]]) -> None:
+        codes = codes_of(self.labels, len(self)), codes_of(self.groups, len(self))
+        self.class_codes, self.group_codes = codes
+        if self.labels is None and any(way.distance == LEARNED for way in self.pathways):
+            raise ValueError("A learned pathway needs `labels`.")
         self.banks = [
-            Bank(*pair, self.spread) for pair in zip(self.pathways, features, strict=True)
+            LearnedBank(way, own, *codes)
+            if way.distance == LEARNED
+            else Bank(way, own, self.spread)
+            for way, own in zip(self.pathways, features, strict=True)
         ]
-        self.class_codes, self.group_codes = (
-            codes_of(v, len(self)) for v in (self.labels, self.groups)
-        )
         self._calibration: Calibration | None = None
-        self._matrices: np.ndarray | None = None
+        self._matrices: dict[str, np.ndarray] = {}
         self._remembered: WeakKeyDictionary[Clip, np.ndarray] = WeakKeyDictionary()
+
+    def _matrix(self, bank: Bank) -> Float[np.ndarray, "clips clips"]:
+        if len(self) > MAX_MATRIX:
+            raise ValueError(
+                f"`gallery` may have at most {MAX_MATRIX:,} clips to compare all pairs."
+            )
+        if (name := bank.pathway.name) not in self._matrices:
+            self._matrices[name] = self._compared([bank], [bank.features])[0]
+        return self._matrices[name]
 
     def _compared(
         self, banks: Sequence[Bank], features: Sequence[Sequence[np.ndarray]]

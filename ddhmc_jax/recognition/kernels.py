@@ -1,7 +1,10 @@
 """DDHMC-Shape and DDHMC-Motion as NumPyro kernels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ddhmc_jax._checks import check_choice, check_type
 from ddhmc_jax.clips.clip import Clip
@@ -9,6 +12,7 @@ from ddhmc_jax.infer.informed import SiteWeights
 from ddhmc_jax.infer.kernel import DDHMC
 from ddhmc_jax.infer.model import ModelFunction
 from ddhmc_jax.recognition.gallery import Gallery
+from ddhmc_jax.recognition.labels import named_clips
 
 
 class DDHMCMotion(DDHMC):
@@ -18,7 +22,7 @@ class DDHMCMotion(DDHMC):
 
     Args:
         model: A NumPyro model.
-        query: The clip to compare.
+        query: The clip to compare. For a site of several entries, a list with one for each.
         gallery: The clips to choose from.
         site: The model's site that holds a clip's index.
         pathway: Whose distances propose. By default the gallery's first motion pathway, HES.
@@ -39,7 +43,7 @@ class DDHMCMotion(DDHMC):
     def __init__(
         self,
         model: ModelFunction,
-        query: Clip,
+        query: Clip | Sequence[Clip],
         gallery: Gallery,
         site: str = "clip",
         *,
@@ -50,7 +54,7 @@ class DDHMCMotion(DDHMC):
         super().__init__(model, **options)
         check_type("site", site, str)
         motion = _chosen(gallery, "pathway", pathway, "motion")
-        log_weights = gallery.log_weights(query, motion, estimator)
+        log_weights = _log_weights(gallery, query, motion, estimator)
         self.settings = replace(self.settings, weights=SiteWeights(site, log_weights, None))
 
 
@@ -63,7 +67,7 @@ class DDHMCShape(DDHMC):
 
     Args:
         model: A NumPyro model.
-        query: The clip to compare.
+        query: The clip to compare. For a site of several entries, a list with one for each.
         gallery: The clips to choose from.
         site: The model's site that holds a clip's index.
         pathway: Whose distances propose. By default the gallery's first form pathway, shape.
@@ -85,7 +89,7 @@ class DDHMCShape(DDHMC):
     def __init__(
         self,
         model: ModelFunction,
-        query: Clip,
+        query: Clip | Sequence[Clip],
         gallery: Gallery,
         site: str = "clip",
         *,
@@ -100,13 +104,22 @@ class DDHMCShape(DDHMC):
             _chosen(gallery, "pathway", pathway, "form"),
             _chosen(gallery, "screen", screen, "motion"),
         )
-        log_screen = gallery.log_weights(query, form) + gallery.log_weights(query, motion)
-        weights = SiteWeights(site, gallery.log_weights(query, form, estimator), log_screen)
+        log_screen = _log_weights(gallery, query, form) + _log_weights(gallery, query, motion)
+        weights = SiteWeights(site, _log_weights(gallery, query, form, estimator), log_screen)
         self.settings = replace(self.settings, weights=weights)
 
     @property
     def default_fields(self) -> tuple[Any, ...]:
         return *super().default_fields, "screened"
+
+
+def _log_weights(
+    gallery: Gallery, query: Any, pathway: str, estimator: str = "gibbs"
+) -> np.ndarray:
+    if isinstance(query, Clip):
+        return gallery.log_weights(query, pathway, estimator)
+    queries = named_clips(query, "query")
+    return np.array([gallery.log_weights(clip, pathway, estimator) for _, clip in queries])
 
 
 def _chosen(gallery: Gallery, argument: str, name: str | None, kind: str) -> str:

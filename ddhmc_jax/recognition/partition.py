@@ -12,14 +12,17 @@ _ALIKE = 0.5
 
 
 def partition_labels(
-    blocks: Float[np.ndarray, "blocks features"], window: int
+    blocks: Float[np.ndarray, "blocks features"], window: int, least_gap: float
 ) -> Int[np.ndarray, " blocks"]:
-    """Lengths and the penalty count blocks. The penalty is that many blocks' total variance."""
+    """Lengths and the penalty count blocks. The penalty is that many blocks' total variance.
+
+    Labels whose features differ by a root mean square under ``least_gap`` are merged too.
+    """
     points = _embedded(blocks)
     sums = np.vstack([np.zeros(points.shape[1]), points.cumsum(0)])
     edges = _without_blurs(_best_edges(sums), window)
-    lengths = np.diff(edges)
-    return np.repeat(_merged(np.diff(sums[edges], axis=0), lengths.astype(float)), lengths)
+    labels = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    return _merged(blocks, _merged(points, labels, _ALIKE), least_gap**2 * blocks.shape[1])
 
 
 def _embedded(blocks: Float[np.ndarray, "blocks features"]) -> Float[np.ndarray, "blocks rank"]:
@@ -64,17 +67,20 @@ def _without_blurs(edges: Int[np.ndarray, " edges"], window: int) -> Int[np.ndar
 
 
 def _merged(
-    sums: Float[np.ndarray, "segments rank"], lengths: np.ndarray
-) -> Int[np.ndarray, " segments"]:
-    labels, means = np.arange(len(sums)), sums / lengths[:, None]
+    points: Float[np.ndarray, "blocks features"], labels: Int[np.ndarray, " blocks"], alike: float
+) -> Int[np.ndarray, " blocks"]:
+    """Join the labels with the nearest means, while their squared distance is at most ``alike``."""
+    _, labels, lengths = np.unique(labels, return_inverse=True, return_counts=True)
+    sums = np.add.reduceat(points[np.argsort(labels)], np.cumsum(lengths) - lengths)
+    names, means = np.arange(len(sums)), sums / lengths[:, None]
     gaps = scipy.spatial.distance.cdist(means, means, "sqeuclidean")
     np.fill_diagonal(gaps, np.inf)
-    while gaps.min() <= _ALIKE:
+    while gaps.min() <= alike:
         kept, gone = np.unravel_index(gaps.argmin(), gaps.shape)
-        labels[labels == gone] = kept
+        names[names == gone] = kept
         sums[kept] += sums[gone]
         lengths[kept] += lengths[gone]
         means[kept], means[gone] = sums[kept] / lengths[kept], np.inf
         gaps[kept] = gaps[:, kept] = np.sum((means - means[kept]) ** 2, axis=1)
         gaps[gone] = gaps[:, gone] = gaps[kept, kept] = np.inf
-    return labels
+    return names[labels]

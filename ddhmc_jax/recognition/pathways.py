@@ -16,9 +16,15 @@ from ddhmc_jax.features.energy import MAX_SMOOTHING, hes
 from ddhmc_jax.features.hog import hog
 from ddhmc_jax.features.templates import gai, gai_distance, gei
 from ddhmc_jax.recognition.body import SharedSystems
-from ddhmc_jax.recognition.timing import resampled, spaced
+from ddhmc_jax.recognition.heading import MeanPose, body_motion, body_size, upright
+from ddhmc_jax.recognition.timing import interpolated, resampled, spaced
 
+LEARNED = "learned"
+BUILT_IN = "shape", "hes", "travel", "statistics", "gei", "gai", "hog", "spikes"
 _PATH_POINTS = 32
+_TRAVEL_SECONDS = 0.15
+_LONE_MATCH = 0.85
+"""The shape's angle plus the energies' relative error that parts HDM05's classes best."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,8 @@ class Pathway:
         feature: A function from a :class:`Clip` to an array.
         distance: A JAX function of two features of one shape. Or the name of one of
             :func:`dtw`'s costs: the feature is then a series, and the distance is the mean cost
-            of a frame once it is warped.
+            of a frame once it is warped. Or ``"learned"``, for the distance to each class in a
+            metric that is fitted to the gallery's labels.
         kind: ``"form"`` or ``"motion"``, which says what the kernels and fusion rules use it for.
         ends: ``"free"`` warps all of the query onto any stretch of a clip, and ``"fixed"`` onto
             the whole of it.
@@ -53,62 +60,103 @@ class Pathway:
         if not isinstance(self.name, str) or not callable(self.feature):
             raise TypeError("A pathway's `name` must be text, and its `feature` a function.")
         if not callable(self.distance):
-            check_choice("distance", self.distance, EUCLIDEAN + KENDALL)
+            check_choice("distance", self.distance, (*EUCLIDEAN, *KENDALL, LEARNED))
         check_choice("kind", self.kind, ("form", "motion"))
         check_choice("ends", self.ends, ("free", "fixed"))
 
+    @property
+    def warps(self) -> bool:
+        return isinstance(self.distance, str) and self.distance != LEARNED
 
-def default_pathways(clip: Clip) -> tuple[str, ...]:
+
+def default_pathways(clip: Clip, has_classes: bool) -> tuple[str, ...]:
     if clip.masks is not None:
-        return "shape", "hes", "gei", "gai", "hog"
+        return "shape", "hes", "gei", "gai", "hog", *["statistics"] * has_classes
+    if len(clip.points) > 2:
+        return "shape", "hes", "travel", *["statistics"] * has_classes
     return ("shape", "hes") if clip.points else ("hog",)
 
 
-def built_in(name: str, example: Clip, rate: float, shared: SharedSystems | None) -> Pathway:
-    check_choice("pathways", name, ("shape", "hes", "gei", "gai", "hog", "spikes"))
+def built_in(
+    name: str, example: Clip, rate: float, shared: SharedSystems | None, mean: MeanPose | None
+) -> Pathway:
+    check_choice("pathways", name, BUILT_IN)
     if name == "spikes" and shared is not None:
         return Pathway(name, partial(_spike_rates, shared=shared), "sqeuclidean", ends="fixed")
-    if name == "shape":
-        is_upright = example.positions.shape[-1] == 3 and example.up is not None
-        cost = "kendall_upright" if is_upright and len(example.points) > 2 else "kendall"
-        return Pathway(name, partial(_shapes, rate=rate), cost, "form")
+    if name == "statistics" and example.masks is not None:
+        return Pathway(name, _coarse_gei, LEARNED, "form")
+    if name in ("travel", "statistics"):
+        if mean is None:
+            raise ValueError(f"The '{name}' pathway needs tracks of at least 3 points.")
+        if name == "travel":
+            return Pathway(name, partial(_travel, mean=mean, rate=rate))
+        rate = min(2 * rate, example.fps)
+        return Pathway(name, partial(_statistics, mean=mean, rate=rate), LEARNED, "form")
+    points = slice(None) if mean is None else mean.points
+    is_upright = example.positions.shape[-1] == 3 and example.up is not None
+    cost = "kendall_upright" if is_upright and len(example.points) > 2 else "kendall"
     return {
-        "hes": Pathway(name, partial(_energy_curves, rate=rate)),
+        "shape": Pathway(name, partial(_shapes, rate=rate, points=points), cost, "form"),
+        "hes": Pathway(name, partial(_energy_curves, rate=rate, points=points)),
         "hog": Pathway(name, partial(_gradients, rate=rate), kind="form"),
         "gei": Pathway(name, gei, gai_distance, "form"),
         "gai": Pathway(name, _action_image, gai_distance),
     }[name]
 
 
-def _energy_curves(clip: Clip, rate: float) -> Float[np.ndarray, "frames points"]:
+def lone_match(name: str, feature: np.ndarray) -> float:
+    """How far a built-in pathway may put a match of a clip that has no peers, or infinity."""
+    if name == "hes":
+        return _LONE_MATCH * (float(np.linalg.norm(feature, axis=1).mean()) or 1e-3)
+    return _LONE_MATCH if name == "shape" else np.inf
+
+
+def _energy_curves(clip: Clip, rate: float, points: Any) -> Float[np.ndarray, "frames points"]:
     """The root of each point's kinetic energy, in body sizes a second."""
-    positions = _facing_right(clip)
-    body = positions - positions.mean(1 if positions.shape[1] > 1 else 0, keepdims=True)
-    size = np.sqrt(np.median(np.einsum("tpd,tpd->t", body, body)) / positions.shape[1])
-    ruler = float(clip.outline.ruler) if clip.masks is not None else size or 1.0
+    positions = _facing_right(clip)[:, points]
+    ruler = float(clip.outline.ruler) if clip.masks is not None else body_size(positions)
     smoothing = min(round(clip.fps / rate, 1), MAX_SMOOTHING)
-    energy = np.asarray(hes(positions / ruler, clip.fps, smoothing=smoothing))
+    energy = np.asarray(hes(positions, clip.fps / ruler, smoothing=smoothing))
     return resampled(np.sqrt(energy), clip.fps, rate)
 
 
 def _facing_right(clip: Clip) -> Float[np.ndarray, "frames points dims"]:
     if not clip.points:
-        raise ValueError("It has grey frames but no points. Use the 'hog' pathway, or give masks.")
+        raise ValueError("It has grey frames but no points. Call `silhouettes`, or use 'hog'.")
     if clip.masks is None or not clip.outline.travels_left:
-        return clip.positions
+        return upright(clip)
     return clip.positions[:, -np.arange(len(clip.points))] * [-1, 1]
 
 
-def _shapes(clip: Clip, rate: float) -> Float[np.ndarray, "frames points dims"]:
+def _shapes(clip: Clip, rate: float, points: Any) -> Float[np.ndarray, "frames points dims"]:
     """One or two points have no shape, so theirs is that of their path."""
     positions = _facing_right(clip)
     if positions.shape[1] < 3:
         return spaced(positions, _PATH_POINTS).reshape(1, -1, positions.shape[-1])
-    if positions.shape[-1] == 3 and clip.up is not None:
-        # A rotation that takes the vertical to +y.
-        sign = 1 if clip.up[0] == "+" else -1
-        positions = np.roll(positions, 1 - "xyz".index(clip.up[1]), -1) * [sign, sign, 1]
-    return resampled(positions, clip.fps, rate)
+    return resampled(positions, clip.fps, rate)[:, points]
+
+
+def _travel(clip: Clip, mean: MeanPose, rate: float) -> Float[np.ndarray, "frames channels"]:
+    """The body's velocity and rate of turn in its own axes, with large values compressed."""
+    travel = body_motion(clip, mean, rate).travel
+    smooth = scipy.ndimage.gaussian_filter1d(travel, _TRAVEL_SECONDS * rate, axis=0, mode="nearest")
+    return np.arcsinh(smooth)
+
+
+def _statistics(clip: Clip, mean: MeanPose, rate: float) -> Float[np.ndarray, " features"]:
+    """Where each coordinate lies in the body's axes, and how much it and its derivatives vary."""
+    poses, travel = body_motion(clip, mean, rate)
+    poses = poses.reshape(len(poses), -1)
+    velocity = np.gradient(poses, 1 / rate, axis=0)
+    deciles = interpolated(np.sort(poses, axis=0), np.array([0.1, 0.9]) * (len(poses) - 1))
+    # Each floor is a spread too small to mean anything, in body sizes and seconds.
+    floored = (poses, 0.01), (velocity, 0.03), (np.gradient(velocity, 1 / rate, axis=0), 0.3)
+    spreads = [np.log(series.std(0) + floor) for series, floor in (*floored, (travel, 0.05))]
+    return np.concatenate([poses.mean(0), *deciles, travel.mean(0), *spreads])
+
+
+def _coarse_gei(clip: Clip) -> Float[np.ndarray, "height width"]:
+    return scipy.ndimage.uniform_filter(np.asarray(gei(clip)), 2)[1::2, 1::2]
 
 
 def _spike_rates(clip: Clip, shared: SharedSystems) -> Float[np.ndarray, "frames channels"]:

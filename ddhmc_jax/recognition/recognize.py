@@ -13,6 +13,7 @@ from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.recognition import fusion
 from ddhmc_jax.recognition.calibration import Calibration
 from ddhmc_jax.recognition.chains import sampled_shares
+from ddhmc_jax.recognition.discriminant import LearnedBank
 from ddhmc_jax.recognition.gallery import Gallery
 
 _RANKINGS = {
@@ -35,8 +36,9 @@ class Recognition:
         probabilities: Each class's, best first. None for the methods that only rank.
         ranking: The gallery's clips by index, best first.
         clip_probabilities: In the gallery's order, or None.
-        is_match: False if the nearest clip is further than the gallery's own clips lie from
-            their classes, when their groups are left out. The probabilities then mean little.
+        is_match: False for an unknown action: one that lies further from its nearest class, or
+            more evenly between two, than the gallery's own clips do when their groups are left
+            out. The probabilities then mean little.
 
     Example:
         >>> import numpy as np, ddhmc_jax as dd
@@ -139,7 +141,7 @@ def judge(
 ) -> Recognition:
     """Recognition among some of the gallery's clips."""
     energies, classes = calibration.weights @ distances, gallery.classes
-    is_match = bool(energies.min() <= calibration.furthest_match)
+    is_match = calibration.is_match(energies, gallery.class_codes[members])
     if method in _RANKINGS:
         form, motion = (gallery.index_of(gallery.first_of(kind)) for kind in ("form", "motion"))
         # The printed algorithms have no temperature, so they get a unit that suits any data.
@@ -167,16 +169,22 @@ def judge(
 
 
 def _two_level(query: Clip, gallery: Gallery, method: str, count: int, seed: int) -> Recognition:
-    """The pathways without warping make the shortlist, or if none is trusted, the cheapest."""
+    """The pathways without warping make the shortlist.
+
+    A learned one ranks only classes, so unless another is trusted, the cheapest warp joins in.
+    """
     banks, weights = gallery.banks, gallery.calibration.weights
     trusted = np.flatnonzero(weights).tolist() or [0]
     features = gallery.features_of([query])
     first = {at: banks[at].distances(features[at])[0] for at in trusted if not banks[at].warps}
-    if first:
-        order = np.argsort(sum(weights[at] * found for at, found in first.items()))
-    else:
-        cheapest = min(trusted, key=lambda at: banks[at].cost())
-        order = np.argsort(banks[cheapest].rough_distances(features[cheapest][0]))
+    scores = sum((weights[at] * found for at, found in first.items()), np.zeros(len(gallery)))
+    warping = [at for at in trusted if banks[at].warps]
+    if warping and all(isinstance(banks[at], LearnedBank) for at in first):
+        cheapest = min(
+            warping, key=lambda at: (banks[at].pathway.name == "travel", banks[at].cost())
+        )
+        scores += weights[cheapest] * banks[cheapest].rough_distances(features[cheapest][0])
+    order = np.argsort(scores)
     members = order[:count]
     distances = [
         first[at][members] if at in first else bank.taking(members).distances(features[at])[0]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ddhmc_jax._checks import as_flag, as_positive, check_choice
 from ddhmc_jax.clips.clip import Clip
@@ -15,10 +15,13 @@ from ddhmc_jax.lds.series import apparent_period, as_series, unwrapped
 from ddhmc_jax.recognition.body import BodyFit, body_parts, fit_body, whole_pose
 from ddhmc_jax.recognition.lossy import MAX_BLOCKS, lossy_labels
 from ddhmc_jax.recognition.partition import partition_labels
+from ddhmc_jax.recognition.timing import in_gaps, listed_spans, runs
 
 MAX_WINDOWS = 10_000
 _BLOCKS_A_WINDOW = 20
 _BINS = 11
+_SAME_SPEEDS = 0.35
+"""The root mean square gap in log speed below which pieces are one action: CMU 86."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,15 +40,10 @@ class Segmentation:
     @property
     def segments(self) -> list[tuple[int, int, int]]:
         """The first frame, the frame after the last, and the label of each."""
-        starts = np.flatnonzero(np.diff(self.labels, prepend=-1)).tolist()
-        stops = *starts[1:], len(self.labels)
-        return [(a, b, int(self.labels[a])) for a, b in zip(starts, stops, strict=True)]
+        return runs(self.labels)
 
     def __repr__(self) -> str:
-        spans = [
-            f"{a / self.fps:.1f}-{b / self.fps:.1f} s: {label}" for a, b, label in self.segments
-        ]
-        return f"Segmentation({', '.join(spans[:12] + ['...'] * (len(spans) > 12))})"
+        return f"Segmentation({listed_spans(self.segments, self.fps)})"
 
 
 def segment(
@@ -59,7 +57,8 @@ def segment(
 ) -> Segmentation:
     """Cut a recording where its character changes, and give like pieces the same label.
 
-    Differences are judged against the recording's own variety, so it may split a single action.
+    Pieces whose speeds differ by little stay together, so one action stays whole. A stretch of
+    missing data takes the labels of its neighbours.
 
     Args:
         clip_or_angles: A :class:`Clip`, a :class:`BodyFit`, or any array of shape (frames,
@@ -85,7 +84,7 @@ def segment(
     if fps is None:
         raise ValueError("`fps` is needed, since only a Clip knows its frame rate.")
     span = as_positive("window", window) * as_positive("fps", fps)
-    source = _source(clip_or_angles)
+    source, missing = _source(clip_or_angles)
     count = len(source.u if isinstance(source, BodyFit) else source)
     size = max(round(span / _BLOCKS_A_WINDOW), 1)
     most = MAX_BLOCKS if method == "lossy" else MAX_WINDOWS * _BLOCKS_A_WINDOW
@@ -94,28 +93,32 @@ def segment(
             f"`clip_or_angles` has {count:,} frames, but this method takes from 2 to "
             f"{most * size:,} with this `window`. Cut it in pieces, or widen the window."
         )
-    values, size = (
-        _described(source, features, as_flag("progress_bar", progress_bar, True)),
-        min(size, count),
-    )
-    blocks = values[: count // size * size].reshape(count // size, size, -1).mean(1)
+    values = _described(source, features, as_flag("progress_bar", progress_bar, True))
+    seen = np.flatnonzero(~gaps if (gaps := in_gaps(missing, fps)).mean() < 1 else gaps)
+    values, size = values[seen], min(size, len(seen))
+    blocks = values[: len(seen) // size * size].reshape(len(seen) // size, size, -1).mean(1)
     width = min(round(span / size), 2 * len(blocks)) | 1
     blocks = scipy.ndimage.uniform_filter1d(blocks, width, axis=0)
-    if features in ("speed", "spikes"):
+    if is_log := features in ("speed", "spikes"):
         blocks = np.log(blocks.clip(0) + (0.1 * blocks.mean() or 1))
-    labels = partition_labels(blocks, width) if method == "partition" else lossy_labels(blocks)
+    if method == "partition":
+        labels = partition_labels(blocks, width, _SAME_SPEEDS * is_log)
+    else:
+        labels = lossy_labels(blocks)
     _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
-    labels = np.repeat(np.argsort(np.argsort(firsts))[codes], size)
-    return Segmentation(np.pad(labels, (0, count - len(labels)), mode="edge"), float(fps))
+    nearest = np.interp(np.arange(count), seen, np.arange(len(seen))).round().astype(int) // size
+    labels = np.argsort(np.argsort(firsts))[codes][nearest.clip(max=len(codes) - 1)]
+    return Segmentation(labels, float(fps))
 
 
-def _source(source: Any) -> Clip | BodyFit | Float[np.ndarray, "frames channels"]:
+def _source(source: Any) -> tuple[Any, Bool[np.ndarray, "frames channels"]]:
+    """A clip, a fit or a filled array, and what was missing from it."""
     if isinstance(source, Clip | BodyFit):
-        return source
+        return source, source.missing if isinstance(source, Clip) else np.isnan(source.u)
     y = as_series("clip_or_angles", source)
     y = y[:, seen] if not (seen := ~np.isnan(y).all(0)).all() else y
-    y = unwrapped(y, period) if (period := apparent_period(y)) else y
-    return filled(y[..., None], ~np.isnan(y))[..., 0] if np.isnan(y).any() else y
+    y, missing = unwrapped(y, period) if (period := apparent_period(y)) else y, np.isnan(y)
+    return filled(y[..., None], ~missing)[..., 0] if missing.any() else y, missing
 
 
 def _described(

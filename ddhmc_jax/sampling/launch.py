@@ -1,7 +1,6 @@
 """What chains need before their first step: a proposal, and points to start from."""
 
 import typing
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from ddhmc_jax.adaptation.config import PILOT_CHAINS, TARGET_ACCEPTANCE
 from ddhmc_jax.adaptation.relocate import is_displaced, relocated
 from ddhmc_jax.mcmc.config import ONE_STEP
 from ddhmc_jax.mcmc.density import Point, target_of
+from ddhmc_jax.mcmc.informed import guided
 from ddhmc_jax.mcmc.proposal import MAIN, Proposal, cast_and_check
 from ddhmc_jax.sampling.model import Model
 from ddhmc_jax.search.batched import BatchedDensity
@@ -43,16 +43,16 @@ class Options:
     Attributes:
         plan: For the search.
         proposal: Takes the place of the search.
-        informed: Adds data-driven weights to the proposal.
     """
 
     plan: Plan
     proposal: Proposal | None = None
-    informed: Callable[[Proposal], Proposal] | None = None
     target_acceptance: float = TARGET_ACCEPTANCE
 
     def inform(self, proposal: Proposal) -> Proposal:
-        return self.informed(proposal) if self.informed else proposal
+        if (weights := self.plan.weights) is None:
+            return proposal
+        return guided(proposal, weights.log_weights, weights.log_screen, weights.entries)
 
 
 class Launch(NamedTuple):

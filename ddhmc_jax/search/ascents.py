@@ -66,4 +66,6 @@ class Neighbourhoods:
                 is_hopeful = ~found.is_hopeless(values) | (
                     np.argsort(np.argsort(-values)) < _HOPEFUL
                 )
+                if discrete.is_informed.any():
+                    is_hopeful &= ~found.is_within(basin, Rows(x, d))
                 yield Rows(x, d).take(is_hopeful)

@@ -142,7 +142,7 @@ MAX_NEIGHBOURHOODS, NEIGHBOURHOOD_DEPTH = 48, 7.0
 MANY_LABELS = 64
 PLAUSIBLE = 0.05
 """A value this much less likely than the best may need another transport: selection."""
-DISTRIBUTION_DRAWS = 128
+DISTRIBUTION_DRAWS, UNSEEN_VALUES = 128, 0.25
 METROPOLIS_SWEEPS = 12
 SMOOTH_ORDER = 0.25
 """Values are ordered if a step of one changes the density this much less than a leap: changes."""

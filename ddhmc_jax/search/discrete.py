@@ -4,7 +4,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from ddhmc_jax._jax.compat import LIGHTLY_OPTIMISED
 from ddhmc_jax._jax.control import cast
@@ -12,7 +12,8 @@ from ddhmc_jax._jax.program import Program
 from ddhmc_jax.mcmc.config import MAX_ENUMERATED, RARE
 from ddhmc_jax.mcmc.density import target_of
 from ddhmc_jax.mcmc.discrete import Categorical, DiscreteLogistic, Distribution, Group
-from ddhmc_jax.mcmc.gibbs import UNIFORMS_PER_ENTRY, Swept, sweep
+from ddhmc_jax.mcmc.gibbs import Swept, is_all_informed, num_sweep_uniforms, sweep
+from ddhmc_jax.mcmc.informed import Weights
 from ddhmc_jax.mcmc.transports import Affine
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import Rows
@@ -22,12 +23,14 @@ _ORDER_PROBES = 64
 
 
 class DiscreteSearch:
-    def __init__(self, starts: Starts, bases: Rows, rng: np.random.Generator) -> None:
+    def __init__(
+        self, starts: Starts, bases: Rows, rng: np.random.Generator, weights: Weights | None = None
+    ) -> None:
         """``bases`` are a few points of finite density at which to probe the model's structure."""
         density = starts.density
-        self.density, self.rng = density, rng
+        self.density, self.rng, self.weights = density, rng, weights
         self.sizes, self.groups = starts.domain.group_sizes, ()
-        self.is_ordered = np.zeros(density.layout.num_discrete, bool)
+        self.is_ordered, self.is_informed = np.zeros((2, density.layout.num_discrete), bool)
         if not self.sizes:
             self.defensive_distributions = ()
             return
@@ -43,17 +46,28 @@ class DiscreteSearch:
             else group
             for group, distribution in zip(groups, self.defensive_distributions, strict=True)
         )
+        self.groups = tuple(map(weights.applied, self.groups)) if weights else self.groups
         for group, size in zip(self.groups, self.sizes, strict=True):
-            if size is not None and size > MAX_ENUMERATED:
+            if group.informed and (size or 0) > MAX_ENUMERATED:
+                self.is_informed[group.members[group.informed.entries]] = True
+            elif size is not None and size > MAX_ENUMERATED:
                 self.is_ordered[group.members] = self._changes_smoothly(group, size, bases)
-        self._uniforms = UNIFORMS_PER_ENTRY * density.layout.num_discrete
+        self._uniforms = num_sweep_uniforms(self.groups)
         self._sweep = partial(_sweep, density.program, cast(self.groups, density.dtype), self.sizes)
-        few_values = all(size and size <= MAX_ENUMERATED for size in self.sizes)
+        few_values = all(
+            is_all_informed(group) or (size and size <= MAX_ENUMERATED)
+            for group, size in zip(self.groups, self.sizes, strict=True)
+        )
         self._repeats = 1 if few_values else config.METROPOLIS_SWEEPS
         self._evaluations = sum(
             g.members.size if g.owners is None else len(g.owners) * min(size or 5, MAX_ENUMERATED)
             for g, size in zip(self.groups, self.sizes, strict=True)
         )
+
+    @property
+    def is_fine(self) -> Bool[np.ndarray, " discrete"]:
+        """The entries with so many like values that those whose peaks lie close share a mode."""
+        return self.is_ordered | self.is_informed
 
     def _changes_smoothly(self, group: Group, size: int, bases: Rows) -> bool:
         """Whether neighbouring values have nearly the same density, as a change point's have."""
@@ -137,6 +151,14 @@ class DiscreteSearch:
                 values = group.read(d)[entries] + steps.astype(int)
             changes.append(np.stack([group.members[entries], group.low[entries] + values], 1))
         changes = self.rng.permutation(np.concatenate(changes))
+        if self.weights:
+            # The likeliest by the data-driven weights come first, in case not all can be tried.
+            entries, log_weights, log_screen = self.weights
+            scores = np.asarray(log_weights if log_screen is None else log_screen)
+            own, gaps = np.isin(changes[:, 0], entries), np.zeros(len(changes))
+            rows = entries.searchsorted(changes[own, 0])
+            gaps[own] = scores.max(1)[rows] - scores[rows, changes[own, 1]]
+            changes = changes[np.argsort(gaps, kind="stable")]
         neighbours = np.tile(d, (len(changes[:most]), 1))
         neighbours[np.arange(len(neighbours)), changes[:most, 0]] = changes[:most, 1]
         return neighbours, len(changes) <= most
@@ -188,5 +210,11 @@ def _fitted_distribution(
     if not _are_labels(group):
         # A seldom seen value may need another transport, so it is left to other components.
         shares[shares < cut[:, None]] = 0
+    shares /= shares.sum(1, keepdims=True)
+    if group.informed and size > MAX_ENUMERATED:
+        # Where an entry roams, a few draws see few of its values, and its weights know the rest.
+        own, weights = group.informed.entries, np.diff(group.informed.cumulative)
+        roams = np.any(values != group.read(d), axis=0)[own, None]
+        shares[own] += roams * config.UNSEEN_VALUES * (weights - shares[own])
     rare = RARE / d.size
-    return Categorical(np.log((1 - rare) * shares / shares.sum(1, keepdims=True) + rare / size))
+    return Categorical(np.log((1 - rare) * shares + rare / size))

@@ -10,6 +10,7 @@ from ddhmc_jax._checks import as_count, as_positive
 from ddhmc_jax._jax.control import cast
 from ddhmc_jax._jax.devices import one_blas_thread, spare_core
 from ddhmc_jax._progress import progress
+from ddhmc_jax.mcmc.informed import Weights
 from ddhmc_jax.mcmc.proposal import Proposal
 from ddhmc_jax.mcmc.reparameterisation import Bins, Circles, Map
 from ddhmc_jax.search import config
@@ -60,6 +61,7 @@ class Plan(NamedTuple):
         effort: The factor on every budget.
         num_starts: Takes the place of the stopping rule for starts from the prior.
         guessed: Completes the user's guesses, given a source of starts.
+        weights: From the data, for some discrete entries.
         announce: Is told of the model in the variables that the search expects to end in.
     """
 
@@ -67,6 +69,7 @@ class Plan(NamedTuple):
     effort: float = 1.0
     num_starts: int | None = None
     guessed: Callable[[Starts], Guessed] | None = None
+    weights: Weights | None = None
     spread: bool = False
     progress_bar: bool | None = None
     announce: Callable[[Any], object] | None = None
@@ -111,7 +114,7 @@ class Search:
         density.work = 0.0
         self._guesses = plan.guessed and plan.guessed(self.starts)
         self.valid = self._valid_points()
-        self.discrete = DiscreteSearch(self.starts, self.valid, for_discrete)
+        self.discrete = DiscreteSearch(self.starts, self.valid, for_discrete, plan.weights)
         most_basins = int(np.clip(config.PROBE_WORK / density.cost, 8, 256))
         most_basins = max(most_basins, self._guesses.rows.size if self._guesses else 0)
         self.found = ModeSet(
@@ -320,6 +323,7 @@ class Search:
                 else (config.LARGE_POOL, config.POOL_WORK)
             )
             cost = density.cost + len(modes) * density.dim ** (1 + self.found.dense) / 4
+            cost += self.model.prior.cost(None) if self.model.prior else 0
             pool = max(int(effort * min(most, budget / cost)), 1)
             self._vetted += pool
             count = min(

@@ -83,8 +83,8 @@ class ModeSet:
         def claim(basin: Basin, left: np.ndarray) -> np.ndarray:
             own = np.sum(basin.peak.inverse(rows.x[left]) ** 2, axis=1) < 1
             own &= np.all(rows.d[left] == basin.fit.d, axis=1)
-            if self.discrete.is_ordered.any():
-                own |= self._is_within(basin, rows.take(left))
+            if self.discrete.is_fine.any():
+                own |= self.is_within(basin, rows.take(left))
             credit(basin, left[own])
             return left[~own]
 
@@ -199,10 +199,10 @@ class ModeSet:
             )
         return basin
 
-    def _is_within(self, basin: Basin, rows: Rows) -> Bool[np.ndarray, " rows"]:
-        """Each value of an ordered entry has a peak of its own, but those nearby share a mode."""
+    def is_within(self, basin: Basin, rows: Rows) -> Bool[np.ndarray, " rows"]:
+        """Each value of a fine entry has a peak of its own, but those nearby share a mode."""
         is_near = np.sum(basin.fit.transport.inverse(rows.x) ** 2, axis=1) < self.density.dim + 4
-        is_near &= np.all((rows.d == basin.fit.d) | self.discrete.is_ordered, axis=1)
+        is_near &= np.all((rows.d == basin.fit.d) | self.discrete.is_fine, axis=1)
         for index in np.flatnonzero(is_near):
             is_near[index] = self._discrete_log_prob(basin, rows.d[index])[1]
         return is_near
@@ -230,10 +230,10 @@ class ModeSet:
             return None
         nearest = np.nanargmin(distances)
         basin, transport = basins[nearest], transports[nearest]
-        if np.any((point.d != basin.fit.d) & self.discrete.is_ordered):
-            # No valley in x parts an ordered entry's values, however far apart their peaks are.
-            ordered = Rows(point.x, np.where(self.discrete.is_ordered, point.d, basin.fit.d))
-            if not self._is_within(basin, ordered.take(np.newaxis))[0]:
+        if np.any((point.d != basin.fit.d) & self.discrete.is_fine):
+            # No valley in x parts a fine entry's values, however far apart their peaks are.
+            ordered = Rows(point.x, np.where(self.discrete.is_fine, point.d, basin.fit.d))
+            if not self.is_within(basin, ordered.take(np.newaxis))[0]:
                 return None
         if self.density.has_valley(point.x, transport.center, basin.fit.d):
             return None
@@ -241,7 +241,7 @@ class ModeSet:
 
     def _has_same_widths(self, basin: Basin, d: Int[np.ndarray, " discrete"]) -> bool:
         """An indicator can leave a peak in place and still free or pin a coordinate."""
-        if np.all((d == basin.fit.d) | self.discrete.is_ordered) or not self.density.dim:
+        if np.all((d == basin.fit.d) | self.discrete.is_fine) or not self.density.dim:
             return True
         own, other = (
             self.fitter.evaluate(basin.peak, v).better.transport.scale for v in (basin.fit.d, d)

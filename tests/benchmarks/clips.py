@@ -1,20 +1,23 @@
-"""The ready model with 1,000 clips: our kernels beside NumPyro's.
+"""The two named kernels beside the general one and NumPyro's, on models that pick clips.
 
-python -m tests.benchmarks.clips [sampler ...]
+python -m tests.benchmarks.clips [ten_segments | costly]
 
-The error is the total variation from the clip's posterior, by importance sampling.
+Ours run under `dd.sample`. NumPyro's run two chains on two devices, four times longer each time,
+until the largest error in a probability is at most 0.03. The others are stopped at five times the
+slower named kernel's time. Building the gallery and the model is not counted.
 """
 
 import sys
+import tempfile
+from functools import partial
+from pathlib import Path
 
-import jax
+import cloudpickle
 import numpy as np
 from numpyro.infer import HMC, NUTS, DiscreteHMCGibbs, MixedHMC
-from numpyro.infer.util import log_density
-from scipy import stats
-from scipy.special import logsumexp, softmax
 
 import ddhmc_jax as dd
+from ddhmc_jax.infer.informed import SiteWeights
 from tests.benchmarks.harness import (
     as_columns,
     clock,
@@ -24,88 +27,68 @@ from tests.benchmarks.harness import (
     timed_run,
     worst_ess,
 )
-from tests.problems.galleries import cuts, hdm05
+from tests.problems import clip_models
 
-CONTINUOUS = "tempo", "mass", "shift", "noise"
-SAMPLERS = {
-    "DDHMCMotion": dd.DDHMCMotion,
-    "DDHMCShape": dd.DDHMCShape,
-    "DDHMC": lambda model, *_: dd.DDHMC(model),
-    "DiscreteHMCGibbs": lambda model, *_: DiscreteHMCGibbs(NUTS(model)),
-    "MixedHMC": lambda model, *_: MixedHMC(HMC(model, trajectory_length=1.2)),
-    "enumerated NUTS": lambda model, *_: NUTS(enumerated(model)),
+GOAL, ESS = 0.03, 2000
+PEERS = {
+    "DiscreteHMCGibbs": lambda model: DiscreteHMCGibbs(NUTS(model)),
+    "MixedHMC": lambda model: MixedHMC(HMC(model, trajectory_length=1.2)),
 }
 
 
-def enumerated(model):
-    from numpyro.contrib.funsor import config_enumerate
-
-    return config_enumerate(model)
-
-
-def over_clips(model, values, clips):
-    """The log joint density of each draw with each clip."""
-
-    def joint(at):
-        return jax.vmap(lambda c: log_density(model, (), {}, at | {"clip": c})[0])(clips)
-
-    return np.asarray(jax.lax.map(joint, values, batch_size=64), float)
+def kernels(problem):
+    arguments = problem.model, problem.query, problem.gallery
+    shape, unscreened = dd.DDHMCShape(*arguments), dd.DDHMCShape(*arguments)
+    weights = SiteWeights("clip", shape.settings.weights.log_weights, None)
+    unscreened.settings = type(shape.settings)(shape.settings.options, [], weights)
+    return {
+        "DDHMCShape": shape,
+        "DDHMCMotion": dd.DDHMCMotion(*arguments),
+        "DDHMCShape, no screen": unscreened,
+        "DDHMC": dd.DDHMC(problem.model),
+    } | {name: partial(make, problem.model) for name, make in PEERS.items()}
 
 
-def clip_posterior(model):
-    """Draws from a wide prior weigh every clip, then many more weigh those that matter."""
-    scales, centers = np.array([0.25, 0.5, 0.15, 0.4]), np.array([0, 0, 0, np.log(0.15)])
-    masses, clips = np.zeros(1000), np.arange(1000)
-    for count, kept in ((2**14, 256), (2**18, 24), (2**21, 0)):
-        z = stats.t(5).ppf(stats.qmc.Sobol(4, rng=0).random(count).clip(1e-6, 1 - 1e-6))
-        x = centers + 1.3 * scales * z
-        values = {n: v if n == "shift" else np.exp(v) for n, v in zip(CONTINUOUS, x.T, strict=True)}
-        correction = x[:, [0, 1, 3]].sum(1) - stats.t(5).logpdf(z).sum(1) - np.log(count)
-        masses[clips] = logsumexp(over_clips(model, values, clips) + correction[:, None], axis=0)
-        clips = np.argsort(-masses)[:kept]
-    return softmax(masses)
+def prepare(name, path):
+    problem = getattr(clip_models, name)()
+    with clock() as seconds:
+        made = kernels(problem)
+    path.write_bytes(cloudpickle.dumps((made, problem.events, problem.exact())))
+    return seconds.total
 
 
-def problem():
-    clips, labels, actors = hdm05()
-    known = actors != actors[0]
-    pieces, sources = cuts(clips[known], 1000, seed=0)
-    gallery = dd.Gallery(pieces, labels[known][sources], actors[known][sources])
-    query = cuts(clips[~known], 1, seed=0)[0][0]
-    return dd.clip_model(query, gallery), query, gallery
+def measure(path, sampler, draws=None):
+    """The error, the seconds, and the model's evaluations for each effective draw of the clip."""
+    made, events, exact = cloudpickle.loads(path.read_bytes())
+    if sampler in PEERS:
+        run, seconds = timed_run(made[sampler](), 0, 200, draws, 2, "parallel")
+    else:
+        with clock() as seconds:
+            run = dd.sample(made[sampler], min_ess=ESS)
+    samples = {name: values[:: len(values) // 20_000 + 1] for name, values in run.get_samples().items()}
+    steps = np.sum(run.get_extra_fields().get("num_steps", np.nan))
+    cost = steps / worst_ess(as_columns(run.get_samples(True), ["clip"]))
+    return np.abs(events(samples).mean(0) - exact).max(), seconds.total, cost
 
 
-def exact_masses():
-    return clip_posterior(problem()[0])
-
-
-def measure(sampler, draws, exact):
-    model, query, gallery = problem()
-    chains = 1 if sampler == "enumerated NUTS" else 4
-    mcmc, seconds = timed_run(
-        SAMPLERS[sampler](model, query, gallery), 0, 1000, draws, chains, dd.spread
-    )
-    samples, fields = dict(mcmc.get_samples(True)), mcmc.get_extra_fields()
-    if "clip" not in samples:
-        with clock() as recovery:
-            logits = over_clips(model, mcmc.get_samples(), np.arange(1000))
-            samples["clip"] = jax.random.categorical(jax.random.key(0), logits)[None]
-        seconds.total, seconds.running = (
-            seconds.total + recovery.total,
-            seconds.running + recovery.running,
-        )
-    shares = np.bincount(np.ravel(samples["clip"]), minlength=1000) / (chains * draws)
-    ess = np.array([worst_ess(as_columns(samples, names)) for names in (["clip"], CONTINUOUS)])
-    counts = (float(np.mean(fields.get(name, np.nan))) for name in ("num_steps", "screened"))
-    error = np.abs(shares - exact).sum() / 2
-    return error, seconds.total, *ess / seconds.total, *ess / seconds.running, *counts
+def main(name, path):
+    print_header(name, "Error", "Seconds", "Evaluations an effective draw")
+    print_row("Weights of all three", "", in_fresh_process(prepare, name, path), "")
+    cap = 0
+    for sampler in ("DDHMCShape", "DDHMCMotion"):
+        print_row(sampler, *(row := in_fresh_process(measure, path, sampler, cap=300)))
+        cap = max(cap, 5 * row[1])
+    for sampler in ("DDHMCShape, no screen", "DDHMC", *PEERS):
+        row = None
+        for draws in 1000 * 4 ** np.arange(5 if sampler in PEERS else 1):
+            options = {"cap": cap + 2, "devices": 1 + (sampler in PEERS)}
+            row = in_fresh_process(measure, path, sampler, int(draws), **options) or row
+            if row is None or row[0] <= GOAL or row[1] > cap / 3:
+                break
+        print_row(sampler, *(row or ("", f"over {cap:.0f}", "")))
 
 
 if __name__ == "__main__":
-    exact = in_fresh_process(exact_masses)
-    rates = "Clip ESS/s", "Continuous ESS/s"
-    print_header(
-        "Sampler", "Error", "Seconds", *rates, *["Less compiling"] * 2, "Evaluations", "Screened"
-    )
-    for name in sys.argv[1:] or SAMPLERS:
-        print_row(name, *in_fresh_process(measure, name, 10_000, exact))
+    with tempfile.TemporaryDirectory() as folder:
+        for problem_name in sys.argv[1:] or ("ten_segments", "costly"):
+            main(problem_name, Path(folder, "kernels"))

@@ -1,6 +1,8 @@
 """Labelled clips: real sets from DDHMC_DATA, and a small made-up one."""
 
 import re
+import tarfile
+import tempfile
 import warnings
 
 import numpy as np
@@ -35,6 +37,17 @@ def kth():
     return clips, *np.transpose([name.split("_") for name in names])
 
 
+def bandai_namco():
+    """The clips of the ten common contents, with their contents and styles."""
+    with tempfile.TemporaryDirectory() as folder:
+        with tarfile.open(data_folder() / "bandai_namco/set_1.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+        names, clips = _read(folder, None)
+    contents, styles = np.transpose([name.split("_")[-3:-1] for name in names])
+    is_common = np.sum(contents[:, None] == contents, axis=1) >= 15
+    return clips[is_common], contents[is_common], styles[is_common]
+
+
 def cuts(clips, count, seed):
     """Stretches of a half to all of a clip, and the clips that they came from."""
     rng = np.random.default_rng(seed)
@@ -43,6 +56,16 @@ def cuts(clips, count, seed):
     sizes = rng.integers(lengths // 2, lengths + 1)
     starts = rng.integers(lengths - sizes + 1)
     return [clips[i][a : a + n] for i, a, n in zip(sources, starts, sizes, strict=True)], sources
+
+
+def chained(clips, labels):
+    """The clips end to end, each moved to where the last one stopped, and each frame's label."""
+    pieces = [clips[0].positions]
+    for clip in clips[1:]:
+        pieces.append(clip.positions + (pieces[-1][-1, 0] - clip.positions[0, 0]) * [1, 0, 1])
+    options = {"points": clips[0].points, "up": clips[0].up}
+    recording = dd.Clip.from_tracks(np.concatenate(pieces), clips[0].fps, **options)
+    return recording, np.repeat(labels, [len(clip) for clip in clips])
 
 
 POSE = np.array([[0, 1.7, 0], [0.3, 1.2, 0], [-0.3, 1.2, 0], [0.1, 0, 0.1], [-0.1, 0, -0.1]])

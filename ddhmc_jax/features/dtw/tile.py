@@ -87,7 +87,7 @@ def tile_distances(
         else:
             # A shape has several probes, so fewer frames fill a product.
             height = _BLOCK // 2 if rules.cost in KENDALL else _BLOCK
-            costs_of = _block_costs(rules, frames, query[0])
+            costs_of = block_costs(rules, frames, query[0])
 
             def run_block(block: Array, carry: tuple) -> tuple:
                 top = first + block * height
@@ -119,7 +119,7 @@ def query_room(length: int) -> int:
     return length + _BLOCK
 
 
-def _block_costs(
+def block_costs(
     rules: Rules, frames: Float[Array, "strip lanes *frame"], origin: Float[Array, "*frame"]
 ) -> Callable[[Array], Float[Array, "block strip lanes"]]:
     if callable(rules.cost):

@@ -1,0 +1,122 @@
+"""How well each frame of a long recording matches each frame of a gallery."""
+
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ddhmc_jax._checks import check_type
+from ddhmc_jax._jax.compat import eval_context, real_dtype
+from ddhmc_jax._jax.devices import on_cpu
+from ddhmc_jax._padding import bucket, padded
+from ddhmc_jax._progress import progress
+from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.features.dtw.rules import Rules
+from ddhmc_jax.features.dtw.tile import block_costs
+from ddhmc_jax.recognition.bank import feature_of
+from ddhmc_jax.recognition.conform import conformed
+from ddhmc_jax.recognition.gallery import Gallery
+from ddhmc_jax.recognition.timing import interpolated, spaced
+
+BLOCK = 64
+MAX_FRAMES, MAX_PAIRS = 2**19, 2**35
+_RATE, _FEWEST_STEPS = 10.0, 12
+"""Frames are compared about this often a second, or as leaves a typical clip this many."""
+_NATS_A_SECOND = 42.0
+"""The evidence that a perfect match gives against an unknown action."""
+_LENIENCY = 1.4
+"""An unknown action's cost, over that of the gallery's poorer held-out matches: HDM05, CMU 86."""
+
+
+class _Side(NamedTuple):
+    rules: Rules
+    weight: float
+    recording: np.ndarray
+    gallery: np.ndarray
+
+
+class FrameCosts:
+    """The costs of the built-in pathways that warp, at a common low rate.
+
+    Attributes:
+        times: The recording's frame at each step.
+        lengths: The steps in each of the gallery's clips, whose frames lie end to end.
+        features: By pathway, the recording's at each step.
+    """
+
+    def __init__(self, recording: Clip, gallery: Gallery, progress_bar: bool | None) -> None:
+        check_type("gallery", gallery, Gallery)
+        self.recording = recording = conformed("recording", recording, gallery.example)
+        names = {"hes", "travel", "hog", *["shape"] * (len(recording.points) > 2)}
+        names = names.difference(gallery.own_pathways)
+        chosen = [at for at, way in enumerate(gallery.pathways) if way.name in names]
+        if not chosen:
+            raise ValueError(f"`gallery` needs one of the pathways {sorted(names)}.")
+        banks = [gallery.banks[at] for at in chosen]
+        steps = np.array([len(feature) for feature in banks[0].features])
+        stride = max(int(min(gallery.rate / _RATE, np.median(steps) / _FEWEST_STEPS)), 1)
+        self.rate, self.lengths = gallery.rate / stride, -(-steps // stride)
+        self.times = np.arange(0, len(recording) - 1 + 1e-6, recording.fps / self.rate)
+        if (total := self.lengths.sum()) > MAX_FRAMES or total * len(self.times) > MAX_PAIRS:
+            raise ValueError(
+                f"`recording` and `gallery` have {len(self.times):,} and {total:,} frames to "
+                "compare, which is past the limit. Cut the recording, or keep fewer clips."
+            )
+        calibration = gallery.calibration_of(chosen)
+        self._unknown = _NATS_A_SECOND / max(self.rate, _RATE)
+        weights = calibration.weights * self._unknown / (_LENIENCY * calibration.furthest_match)
+
+        # In pieces as long as the clips, so that each has its own size and direction of travel.
+        span = max(np.median(steps) / gallery.rate * recording.fps, 2)
+        edges = np.linspace(0, len(recording) - 1, max(int(len(recording) / span), 1) + 1).astype(
+            int
+        )
+        owners = np.searchsorted(edges[1:-1], self.times)
+        pieces = zip(
+            pairwise(edges),
+            np.split(self.times, owners.searchsorted(range(1, len(edges) - 1))),
+            strict=True,
+        )
+        parts = [[] for _ in banks]
+        for (start, stop), times in progress(list(pieces), "features", progress_bar):
+            piece, places = (
+                recording[start : stop + 1],
+                (times - start) * gallery.rate / recording.fps,
+            )
+            for part, bank in zip(parts, banks, strict=True):
+                part.append(interpolated(feature_of(bank.pathway, "recording", piece), places))
+        self.features = {
+            b.pathway.name: np.concatenate(p) for b, p in zip(banks, parts, strict=True)
+        }
+        self._sides = []
+        for bank, weight in zip(banks, weights, strict=True):
+            rules = Rules(bank.pathway.distance, banded=False, free=True, asymmetric=True)
+            known = [spaced(f, n)[::stride] for f, n in zip(bank.features, steps, strict=True)]
+            series = self.features[bank.pathway.name], padded(np.concatenate(known), bucket(total))
+            own, known = (rules.prepared("recording", s).astype(real_dtype()) for s in series)
+            self._sides += [_Side(rules, float(weight), own, known)] * bool(weight)
+
+    @property
+    def clips(self) -> Int[np.ndarray, " frames"]:
+        """Which clip each of the gallery's frames is in."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def log_odds(self, start: int) -> Float[Array, "block padded_frames"]:
+        """Of a match against an unknown action, for a block of steps. The last step repeats."""
+        rules, weights, own, known = zip(*self._sides, strict=True)
+        blocks = [padded(series[start : start + BLOCK], BLOCK) for series in own]
+        with eval_context():
+            return _log_odds(rules, self._unknown, weights, blocks, known)
+
+
+@on_cpu
+@partial(jax.jit, static_argnums=0)
+def _log_odds(
+    rules: tuple[Rules, ...], unknown: Array, weights: tuple, blocks: list, known: tuple
+) -> Array:
+    for own, weight, block, frames in zip(rules, weights, blocks, known, strict=True):
+        unknown -= weight * block_costs(own, frames[None], block[0])(block)[:, 0]
+    return unknown
