@@ -67,7 +67,7 @@ def test_the_pathways_weights_are_the_ones_proposed(gallery, kernel, options):
 
 def test_a_screen_may_name_its_pathway(gallery):
     kernel = dd.DDHMCShape(one_mean_a_clip, QUERY, gallery, screen="shape")
-    scores = kernel.search(np.zeros(2)).groups[0].surrogate.log_scores
+    scores = kernel.search(np.zeros(2)).groups[0].surrogate.log_scores[0]
     np.testing.assert_allclose(scores, 2 * gallery.log_weights(QUERY, "shape"), rtol=1e-4)
 
 

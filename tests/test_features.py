@@ -28,6 +28,16 @@ def test_projectile(precision, up, sign):
     assert np.ptp(dd.hes(path, 20, **options | {"up": f"{'+-'[sign > 0]}y"})) > 10
 
 
+def test_long_input_in_blocks_is_the_same():
+    positions = np.random.default_rng(0).normal(size=(4500, 90, 3)).cumsum(0)
+    for smoothing in (0, 3):
+        whole = jax.jit(lambda x, s=smoothing: dd.hes(x, 30, smoothing=s))(positions)
+        np.testing.assert_allclose(dd.hes(positions, 30, smoothing=smoothing), whole, 0.01, 0.1)
+    positions[4000, 5, 1] = np.nan
+    with pytest.raises(ValueError, match=r"\(4000, 5, 1\)"):
+        dd.hes(positions, 30)
+
+
 def test_spring():
     length = 3 + 0.5 * np.cos(np.sqrt(4 * (1 / 1 + 1 / 3)) * np.arange(600) / 100)
     pair = length[:, None, None] * np.array([[0.75], [-0.25]]) * [0.6, 0.8]

@@ -10,9 +10,9 @@ from jax.scipy.stats import norm
 from scipy import special, stats
 
 from ddhmc_jax._jax.control import cast, choose, pick, take_row
-from ddhmc_jax.mcmc import folding, informed, integrators, transition
+from ddhmc_jax.mcmc import folding, gibbs, informed, integrators, transition
 from ddhmc_jax.mcmc.density import Layout, target_of, trace_density
-from ddhmc_jax.mcmc.discrete import Categorical, Group, discrete_log_prob
+from ddhmc_jax.mcmc.discrete import Categorical, Group, Informed, discrete_log_prob
 from ddhmc_jax.mcmc.hierarchy import Groups, Hierarchy, Splines
 from ddhmc_jax.mcmc.noise import draw_noise
 from ddhmc_jax.mcmc.proposal import Proposal, Tuning
@@ -115,7 +115,9 @@ def test_the_transition_without_nuts_is_invariant():
 
 def screened_jumps_alone(monkeypatch):
     """Sweeps would repair much of the harm that a wrong screen does."""
-    monkeypatch.setattr(transition, "sweep", lambda _, __, ___, x, d, value, *rest: (d, value, 0))
+    monkeypatch.setattr(
+        transition, "sweep", lambda _, __, ___, x, d, value, *rest: (d, value, 0, 0)
+    )
     return {"mixture": poor_mixture(True, screened=True), "steps": STEPS}
 
 
@@ -124,25 +126,26 @@ def test_the_screened_transition_is_invariant(monkeypatch):
     assert drift(True, **screened_jumps_alone(monkeypatch))[0] > LEVEL
 
 
-def step_three_divides_by_the_unclipped_ratio(monkeypatch):
-    def wrong(target, transports, path, start, momentum):
-        move = integrators.split_move(target, transports, path, start, momentum)
-        excess = informed.surrogate_excess(mixture, move.point.d) - informed.surrogate_excess(
-            mixture, start.d
-        )
-        clipped = informed.surrogate_log_ratio(mixture, start.d, move.point.d)
-        return move._replace(log_ratio=move.log_ratio + clipped - excess)
+def the_second_test_ignores_the_screen(monkeypatch):
+    monkeypatch.setattr(transition, "delayed", lambda u, ratio: (gibbs.delayed(u, ratio)[0], u))
+    return screened_jumps_alone(monkeypatch)
 
-    mixture = poor_mixture(True, screened=True)
-    monkeypatch.setattr(transition, "split_move", wrong)
-    return {"mixture": mixture}
+
+def informed_draws_count_as_symmetric(monkeypatch):
+    monkeypatch.setattr(Informed, "log_prob", lambda *_: 0.0)
+    return {"mixture": poor_mixture(True, screened=True)}
+
+
+def an_informed_draws_screen_is_not_undone(monkeypatch):
+    right = gibbs.delayed
+    monkeypatch.setattr(gibbs, "delayed", lambda u, ratio: (right(u, ratio)[0], u))
+    return {"mixture": poor_mixture(True, screened=True)}
 
 
 def q_differs_at_the_two_ends(monkeypatch):
     def wrong(mixture, d, goal_d):
         one_row = mixture._replace(log_weights=jnp.log(jnp.eye(5)[2]))
-        change = informed.surrogate_excess(mixture, goal_d) - informed.surrogate_excess(one_row, d)
-        return jnp.clip(change, -np.log(5), np.log(5))
+        return informed.surrogate_excess(mixture, goal_d) - informed.surrogate_excess(one_row, d)
 
     monkeypatch.setattr(transition, "surrogate_log_ratio", wrong)
     return screened_jumps_alone(monkeypatch)
@@ -238,7 +241,9 @@ def nuts_and_sweep_share_one_test(_):
         (jump_keeps_the_old_step_size, False),
         (jump_keeps_the_old_length, False),
         (unnormalised_g, True),
-        (step_three_divides_by_the_unclipped_ratio, True),
+        (the_second_test_ignores_the_screen, True),
+        (informed_draws_count_as_symmetric, True),
+        (an_informed_draws_screen_is_not_undone, True),
         (q_differs_at_the_two_ends, True),
         (second_half_keeps_d, True),
         (nuts_and_sweep_share_one_test, True),

@@ -71,7 +71,6 @@ def test_spikes_and_segments():
         [stem[1] for stem in stems], [(t / 10, u) for t, u in enumerate(fit.u) if u]
     )
     timeline = dd.plot_segments(dd.Segmentation(np.array([0, 1, 1, 0, 0]), 2.0), ODD)
-    assert [
-        path.get_extents().intervalx.tolist() for path in timeline.collections[0].get_paths()
-    ] == [[0, 0.5], [1.5, 2.5]]
-    assert set(ODD) <= plain_text(timeline)
+    tops, edges, base = timeline.patches[0].get_data()
+    assert (edges.tolist(), (tops < base).tolist()) == ([0, 0.5, 1.5, 2.5], [True, False, True])
+    assert {f"true {name}" for name in ODD} <= plain_text(timeline)

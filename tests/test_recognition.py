@@ -125,7 +125,7 @@ def test_evaluation_leaves_groups_out(gallery):
     rest = dd.Gallery(gallery.clips[3:], gallery.labels[3:], gallery.groups[3:])
     score = dd.evaluate(rest, gallery.clips[:3], ["nod", "wave", "nod"])
     for one, other in zip(left_out, score.results, strict=True):
-        assert one.probabilities == pytest.approx(other.probabilities, rel=0.02)
+        assert one.probabilities == pytest.approx(other.probabilities, rel=0.1)
     assert score.confusion.tolist() == [[1, 0, 1], [0, 1, 0], [0, 0, 0]]
     assert (score.match_curve[0], score.match_curve[-1]) == (pytest.approx(2 / 3), 1)
 

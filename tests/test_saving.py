@@ -34,6 +34,8 @@ def rewrite(path, contents):
 
 def holds_all_of(later, earlier):
     """A later format may add fields."""
+    if isinstance(earlier, list):
+        return len(later) == len(earlier) and all(map(holds_all_of, later, earlier))
     if not isinstance(earlier, dict):
         return later == earlier
     return all(key in later and holds_all_of(later[key], item) for key, item in earlier.items())

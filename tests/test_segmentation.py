@@ -38,6 +38,15 @@ def test_units_rates_wraps_gaps_and_still_channels():
     assert not dd.segment(angles[:5], 30).labels.any()
 
 
+def test_one_action_stays_whole_and_a_gap_is_no_action():
+    t = np.arange(1800)[:, None] / 30
+    angles = (20 + 3 * np.sin(t / 5 + np.arange(3))) * np.sin(6 * t + np.arange(3))
+    assert not dd.segment(angles, 30).labels.any()
+    angles, truth = routine(seconds=14)
+    angles[540:720] = np.nan
+    assert np.mean(dd.segment(angles, 30).labels == truth) > 0.95
+
+
 @needs_data
 def test_real_trials():
     trials = [cmu86(trial) for trial in ("01", "09", "10")]

@@ -47,8 +47,9 @@ class Outline(NamedTuple):
     ruler: Float[Array, ""]
 
     @property
-    def travels_left(self) -> Bool[Array, ""]:
-        return self.center[self.length - 1, 0] - self.center[0, 0] < -0.5 * self.ruler
+    def travels_left(self) -> Bool[AnyArray, ""]:
+        center, length, ruler = map(namespace(self).asarray, (self.center, self.length, self.ruler))
+        return center[length - 1, 0] - center[0, 0] < -0.5 * ruler
 
 
 def landmarks(masks: Any, *, count: int = NUM_LANDMARKS) -> Float[Array, "frames count 2"]:

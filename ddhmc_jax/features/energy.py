@@ -10,14 +10,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ddhmc_jax._checks import as_count, as_finite, as_flag, as_numbers, as_positive, check_choice
-from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace
-from ddhmc_jax._padding import padded, padded_offsets, trimmed
+from ddhmc_jax._jax.compat import AnyArray, eval_context, is_traced, namespace
+from ddhmc_jax._jax.devices import in_threads
+from ddhmc_jax._padding import aligned, bucket, padded, padded_offsets, trimmed
 from ddhmc_jax.clips.tracks import UP_AXES
 from ddhmc_jax.features.shape import root
 
 Potential = Callable[[Float[Array, "points dims"]], Float[Array, "*points"]]
 
 MAX_SMOOTHING = 64
+_BLOCK_NUMBERS = 2**18
 
 
 class Energies(NamedTuple):
@@ -193,8 +195,11 @@ def normalize(positions: Any, by: str = "size") -> Float[Array, "frames points d
     return jax.device_put((positions[..., None, :] * whitening).sum(-1))
 
 
-def as_positions(positions: Any, least_frames: int) -> Float[AnyArray, "frames points dims"]:
-    array = as_finite("positions", positions)
+def as_positions(
+    positions: Any, least_frames: int, is_checked_later: bool = False
+) -> Float[AnyArray, "frames points dims"]:
+    array = (as_numbers if is_checked_later else as_finite)("positions", positions)
+    array = array if array.dtype.kind == "f" else array.astype(float)
     if array.ndim not in (2, 3) or array.shape[-1] > 3 or len(array) < least_frames:
         raise ValueError(
             "`positions` must have shape (frames, points, dims) or (frames, dims), with at most "
@@ -266,7 +271,7 @@ def _mechanics(
     smoothing: float,
     per_point: bool,
 ) -> list[Array]:
-    positions = as_positions(positions, least_frames=2)
+    positions = as_positions(positions, least_frames=2, is_checked_later=True)
     count, points, dims = positions.shape
     check_choice("up", up, (*UP_AXES[: 2 * dims], None))
     gravity = as_positive("gravity", gravity, zero=True)
@@ -274,12 +279,43 @@ def _mechanics(
         gravity, up = None, None
     elif up is None:
         raise ValueError("`gravity` needs `up`, such as '+z', or '-y' for image coordinates.")
-    # Far from the origin, float32 would round the motion away, so the origin goes in apart.
-    offsets, origin = padded_offsets(positions, positions[0]), positions[0]
-    stored = None if potential is None else _evaluated(potential, padded(positions))
-    arguments = as_positive("fps", fps), _one_or_each("masses", masses, points), gravity, stored
-    static = fields, up, as_width("smoothing", smoothing), bool(as_flag("per_point", per_point))
-    return trimmed(_energies(offsets, origin, count, *arguments, *static), count)
+    arguments = as_positive("fps", fps), _one_or_each("masses", masses, points), gravity
+    smoothing = as_width("smoothing", smoothing)
+    static = fields, up, smoothing, bool(as_flag("per_point", per_point))
+
+    def of_stretch(stretch: AnyArray) -> list[Array]:
+        # Far from the origin, float32 would round the motion away, so the origin goes in apart.
+        offsets, origin = padded_offsets(stretch, stretch[0]), stretch[0]
+        if not is_traced(offsets) and not np.isfinite(offsets).all():
+            as_finite("positions", positions)
+        stored = None if potential is None else _evaluated(potential, padded(stretch))
+        return _energies(offsets, origin, len(stretch), *arguments, stored, *static)
+
+    block = bucket(_BLOCK_NUMBERS // (points * dims), 1024)
+    if count <= 2 * block or potential is not None or is_traced(positions, arguments):
+        return trimmed(of_stretch(positions), count)
+    return _by_blocks(
+        of_stretch, positions, block, margin=len(gaussian_weights(smoothing)) // 2 + 2
+    )
+
+
+def _by_blocks(function: Callable, series: np.ndarray, size: int, margin: int) -> list[Array]:
+    """Overlapping blocks stay in the cache, share one compilation, and use every core."""
+    count = len(series)
+    with eval_context():
+        wholes = [aligned((count, *a.shape[1:]), a.dtype) for a in function(series[:size])]
+
+    def fill(start: int) -> None:
+        stop, first = (
+            min(start + size - 2 * margin, count),
+            min(max(start - margin, 0), count - size),
+        )
+        with eval_context():
+            for whole, part in zip(wholes, function(series[first : first + size]), strict=True):
+                whole[start:stop] = np.asarray(part)[start - first : stop - first]
+
+    in_threads(fill, range(0, count, size - 2 * margin))
+    return jax.device_put(wholes)
 
 
 def _evaluated(potential: Potential, positions: AnyArray) -> Array:

@@ -13,7 +13,7 @@ from ddhmc_jax._jax.compat import namespace
 from ddhmc_jax._padding import padded
 from ddhmc_jax.features.shape import root
 
-_CHUNK = 16
+_CHUNK, _CROP_STEP = 16, 48
 
 
 def hog(
@@ -51,11 +51,23 @@ def hog(
     )
     if namespace(frames, boxes, jnp.zeros(())) is jnp:
         return describe(frames, boxes)
+    frames, boxes = _cropped(frames, boxes, cells * cell_size)
     pieces = [
         describe(*(padded(array[start : start + _CHUNK], _CHUNK) for array in (frames, boxes)))
         for start in range(0, len(frames), _CHUNK)
     ]
     return jax.device_put(np.concatenate(pieces)[: len(frames)])
+
+
+def _cropped(frames: np.ndarray, boxes: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's part about its box, in one of a few sizes."""
+    whole, margins = np.array(frames.shape[:0:-1]), 2 + 2 * boxes[:, 2:].max(0) / side
+    sizes = np.minimum(-((boxes[:, 2:].max(0) + 2 * margins) // -_CROP_STEP) * _CROP_STEP, whole)
+    corners = (boxes[:, :2] - margins).clip(0, whole - sizes).astype(int)
+    windows = np.lib.stride_tricks.sliding_window_view(frames, sizes.astype(int)[::-1], (1, 2))
+    return windows[np.arange(len(frames)), *corners.T[::-1]], boxes - np.pad(
+        corners, ((0, 0), (0, 2))
+    )
 
 
 @partial(jax.jit, static_argnames=("cells", "cell_size", "orientations"))
@@ -78,8 +90,10 @@ def _describe(frames: Array, boxes: Array, cells: int, cell_size: int, orientati
     dx, dy = window[:, 1:-1, 2:] - window[:, 1:-1, :-2], window[:, 2:, 1:-1] - window[:, :-2, 1:-1]
     strength = root(dx**2 + dy**2)
     bins = jnp.arctan2(dy, jnp.where(strength == 0, 1, dx)) * orientations / np.pi
-    apart = (bins[..., None] - jnp.arange(orientations) + 1) % orientations - 1
-    votes = strength[..., None] * jnp.maximum(1 - jnp.abs(apart), 0)
+    bins = jnp.where(bins < 0, bins + orientations, bins)
+    strength, bins = jax.lax.optimization_barrier((strength, bins))
+    apart = jnp.abs(bins[..., None] - jnp.arange(orientations))
+    votes = strength[..., None] * jnp.maximum(1 - jnp.minimum(apart, orientations - apart), 0)
     votes = votes.reshape(-1, cells, cell_size, cells, cell_size, orientations).sum((2, 4))
     ends = slice(-1), slice(1, None)
     blocks = jnp.concatenate([votes[:, rows, columns] for rows in ends for columns in ends], -1)

@@ -25,9 +25,10 @@ def read_video(path: Path, fps: float | None, name: str) -> Clip:
             stream = container.streams.video[0]
         with container:
             aspect, is_gif = float(stream.sample_aspect_ratio or 1), container.format.name == "gif"
-            check_pixels(int(max(stream.frames, 1) * stream.width * aspect * stream.height))
+            codec = stream.codec_context
+            check_pixels(int(max(stream.frames, 1) * codec.width * aspect * codec.height))
             declared, rate, packets = stream.frames, stream.guessed_rate, 0
-            stream.thread_type = "AUTO"
+            codec.thread_type = "AUTO"
             with decoding("a video"):
                 for packet in container.demux(stream):
                     packets += packet.size > 0

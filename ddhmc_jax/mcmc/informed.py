@@ -15,7 +15,6 @@ from ddhmc_jax.mcmc.discrete import Categorical, Group, Informed, Surrogate
 from ddhmc_jax.mcmc.proposal import DEFENSIVE, Proposal, Tuning
 from ddhmc_jax.mcmc.transports import diagonal
 
-
 _STEPS = 2**22
 
 

@@ -136,6 +136,16 @@ class Proposal(NamedTuple):
         return cast(mixture, real_dtype())
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """That of a stack of proposals. BlackJAX's SMC reads it, and indexes as for an array."""
+        return self.log_weights.shape[:-1]
+
+    def __getitem__(self, index: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if isinstance(index, tuple):
+            return jax.tree.map(lambda leaf: leaf[index], self)
+        return tuple.__getitem__(self, index)
+
+    @property
     def num_modes(self) -> int:
         """The number of components besides the defensive one."""
         return sum(map(math.isfinite, self.log_weights.tolist())) - 1

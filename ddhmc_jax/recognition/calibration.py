@@ -29,12 +29,12 @@ class Calibration(NamedTuple):
     trust: Float[np.ndarray, " pathways"]
     spread: Float[np.ndarray, " pathways"]
     furthest_match: float
-    largest_ratio: float = np.inf
+    largest_ratio: float | None = None
 
     def is_match(self, energies: Float[np.ndarray, " clips"], classes: np.ndarray) -> bool:
         """Whether a query lies near enough to one class, and clearly nearer than to the next."""
-        ratio = _ratios(energies[None], classes)[0]
-        return bool(energies.min() <= self.furthest_match and ratio <= self.largest_ratio)
+        is_clear = _ratios(energies[None], classes)[0] <= (self.largest_ratio or np.inf)
+        return bool(energies.min() <= self.furthest_match and is_clear)
 
     @property
     def weights(self) -> Float[np.ndarray, " pathways"]:
@@ -98,7 +98,7 @@ def calibrate(
     nearest = np.where(peers, energies, np.inf).min(1)[peers.any(1)]
     furthest = float(np.quantile(nearest, _MATCHED_SHARE, method="higher"))
     if classes is None or not telling.any():
-        return Calibration(trust, spread, furthest, np.inf if classes is None else _USUAL_RATIO)
+        return Calibration(trust, spread, furthest, None if classes is None else _USUAL_RATIO)
     # Leaving a probe's class out shows how an unknown action looks.
     known = np.quantile(_ratios(energies[telling], classes), _RATIO_SHARE)
     unknown = _ratios(np.where(same, np.inf, energies)[telling], classes)

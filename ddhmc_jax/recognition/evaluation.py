@@ -58,8 +58,8 @@ def evaluate(
 ) -> Evaluation:
     """Score a method on labelled queries or, without them, on each group of the gallery in turn.
 
-    A group that is left out has no part in what is learned from the labels. Past 50 groups, they are left out
-    in 50 folds. Without groups, each clip is its own.
+    A group that is left out has no part in what is learned from labels. Past 50 groups, they are
+    left out in 50 folds. Without groups, each clip is its own.
 
     Example:
         >>> import numpy as np, ddhmc_jax as dd

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from ddhmc_jax._checks import as_flag, check_choice
 from ddhmc_jax._jax.compat import eval_context
+from ddhmc_jax._jax.devices import in_threads
 from ddhmc_jax._progress import progress
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.recognition.bank import Bank, feature_of
@@ -26,6 +27,7 @@ from ddhmc_jax.recognition.timing import common_rate
 from ddhmc_jax.recognition.weights import kde_log_weights
 
 MAX_MATRIX = 5000
+_BATCH = 32
 _KEPT = (
     "clips",
     "names",
@@ -193,16 +195,22 @@ class Gallery:
 
     def features_of(self, queries: Sequence[Clip], name: str = "query") -> list[list[np.ndarray]]:
         """For each pathway, each query's feature."""
-        features: list[list[np.ndarray]] = [[] for _ in self.pathways]
-        for index, query in enumerate(progress(queries, "features", self.progress_bar)):
+
+        def describe(index: int) -> list[np.ndarray]:
             label = f"{name}[{index}]" if len(queries) > 1 else name
             # A copy, so that what the features cache on it is freed.
-            query = replace(conformed(label, query, self.example))
-            for at, pathway in enumerate(self.pathways):
-                features[at].append(feature_of(pathway, label, query))
-                if self.banks:
-                    self.banks[at].check(label, features[at][-1])
-        return features
+            query = replace(conformed(label, queries[index], self.example))
+            features = [feature_of(pathway, label, query) for pathway in self.pathways]
+            for bank, feature in zip(self.banks, features, strict=False):
+                bank.check(label, feature)
+            return features
+
+        # Only images keep compiled code busy enough, and users' own code may not bear threads.
+        has_images = self.example.given_tracks is None
+        workers, rows = None if has_images and not self.own_pathways else 1, [describe(0)]
+        for start in progress(range(1, len(queries), _BATCH), "features", self.progress_bar):
+            rows += in_threads(describe, range(start, min(start + _BATCH, len(queries))), workers)
+        return [list(column) for column in zip(*rows, strict=True)]
 
     def pathway_distances(
         self, queries: Sequence[Clip]

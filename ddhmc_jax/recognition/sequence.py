@@ -136,7 +136,7 @@ def _edges(costs: FrameCosts, gallery: Gallery, boundaries: Any) -> Int[np.ndarr
     edges = np.r_[0, np.round(frames / step), count]
     if not np.all(np.diff(edges) > 0):
         raise ValueError(
-            f"`boundaries` must rise, and lie inside the recording's {len(costs.recording)} frames, "
+            f"`boundaries` must rise inside the recording's {len(costs.recording)} frames, "
             f"at least {step:.0f} from each other and from its ends."
         )
     return edges.astype(int)

@@ -88,7 +88,7 @@ class Orbits:
 
     def _symmetries(self, main: Basin) -> tuple[Symmetry, ...]:
         """Permutations, then one set of blocks."""
-        density, rng, center = self._found.density, self._rng, main.fit.transport.center
+        density, rng = self._found.density, self._rng
         draws = self._found.discrete.draws_near(main.fit.transport, main.distributions, _DRAWS)
         if self._permutations is None:
             valid = draws.take(np.isfinite(density(*draws)[0]))

@@ -65,7 +65,9 @@ def measure(path, sampler, draws=None):
     else:
         with clock() as seconds:
             run = dd.sample(made[sampler], min_ess=ESS)
-    samples = {name: values[:: len(values) // 20_000 + 1] for name, values in run.get_samples().items()}
+    samples = {
+        name: values[:: len(values) // 20_000 + 1] for name, values in run.get_samples().items()
+    }
     steps = np.sum(run.get_extra_fields().get("num_steps", np.nan))
     cost = steps / worst_ess(as_columns(run.get_samples(True), ["clip"]))
     return np.abs(events(samples).mean(0) - exact).max(), seconds.total, cost

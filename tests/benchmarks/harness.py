@@ -14,7 +14,6 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
-from arviz_stats.base import array_stats
 from numpyro.infer import MCMC
 
 MOST_MEGABYTES = 12_000
@@ -86,6 +85,8 @@ def as_columns(samples, names):
 
 def worst_ess(columns):
     """The lower of bulk and tail effective sample size, for the worst parameter."""
+    from arviz_stats.base import array_stats
+
     axes = {"chain_axis": 0, "draw_axis": 1}
     bulk = array_stats.ess(columns, method="bulk", **axes)
     tail = array_stats.ess(columns, method="tail", prob=(0.05, 0.95), **axes)

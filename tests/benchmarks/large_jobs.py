@@ -1,6 +1,6 @@
 """Crashes, two devices, growth with size, refusals, and memory over many runs.
 
-python -m tests.benchmarks.large_jobs [crashes | devices | growth | refusals | repeats]
+python -m tests.benchmarks.large_jobs [crashes | races | devices | growth | refusals | repeats]
 
 `devices` needs two free cores.
 """
@@ -20,6 +20,7 @@ from numpyro import distributions as dist
 from numpyro.infer import NUTS
 
 import ddhmc_jax as dd
+from tests import test_read_exports
 from tests.benchmarks.harness import (
     clock,
     in_fresh_process,
@@ -69,6 +70,32 @@ def crashes():
             same = np.array_equal(found, expected[:, : found.shape[1]])
             print_row(kill, bool(list(folder.glob(".*tmp"))), process.exitcode, saves, same)
         assert found.shape == expected.shape
+
+
+def racer(top, barrier, outcomes):
+    for race in range(20):
+        barrier.wait()
+        try:
+            dd.run_to_disk(run := stored.mcmc(1500), f"{top}/{race}", jax.random.key(0), stored.Y)
+            outcomes.put((race, np.asarray(run.get_samples(True)["x"])))
+        except ValueError as error:
+            outcomes.put((race, str(error)))
+
+
+def races():
+    """Two jobs start together in one folder, twenty times."""
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as top:
+        arguments = top, context.Barrier(2), context.Queue()
+        for _ in range(2):
+            context.Process(target=racer, args=arguments).start()
+        dd.run_to_disk(whole := stored.mcmc(1500), f"{top}/whole", jax.random.key(0), stored.Y)
+        outcomes, expected = [arguments[2].get() for _ in range(40)], whole.get_samples(True)["x"]
+    refused = {race for race, found in outcomes if "Another job" in str(found)}
+    right = {race for race, found in outcomes if np.array_equal(found, expected)}
+    print_row(
+        "One refused, and the other with an unbroken run's draws, of 20", len(refused & right)
+    )
 
 
 def regression(rows, columns):
@@ -176,10 +203,18 @@ def refusal(name):
     return refused, seconds.total
 
 
+def huge_files():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    with tempfile.TemporaryDirectory() as folder, clock() as seconds:
+        test_read_exports.test_small_files_that_declare_huge_sizes(Path(folder))
+    return True, seconds.total
+
+
 def refusals():
     print_header("Limit", "Refused in 2 GB", "Seconds")
     for name in PAST:
         print_row(name, *in_fresh_process(refusal, name))
+    print_row("five small files that declare huge sizes", *in_fresh_process(huge_files))
 
 
 def fifty_runs(kernel, bar):
@@ -199,6 +234,6 @@ def repeats():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (crashes, devices, growth, refusals, repeats)}
+    parts = {part.__name__: part for part in (crashes, races, devices, growth, refusals, repeats)}
     for name in sys.argv[1:] or parts:
         parts[name]()

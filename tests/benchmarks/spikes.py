@@ -1,10 +1,11 @@
 """Deconvolution beside Clarabel and OSQP; fits, segments and classes beside their controls.
 
-python -m tests.benchmarks.spikes [solvers | planted | bodies | segments | classes]
+python -m tests.benchmarks.spikes [solvers | calcium | planted | bodies | segments | classes]
 """
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -67,7 +68,7 @@ def own_solve(frames, hard):
     u = dd.deconvolve(y, system, PENALTY, bound=1.0, baseline=0.0).u
     first, memory = time.perf_counter() - start, megabytes() - before
     assert spikes.certificate(system, y, PENALTY, u)[1] <= GAP
-    return first, memory, best_time(dd.deconvolve, y, system, PENALTY)
+    return first, memory, best_time(dd.deconvolve, y, system, PENALTY, bound=1.0, baseline=0.0)
 
 
 def solvers():
@@ -85,6 +86,24 @@ def solvers():
                 for solver in (spikes.by_clarabel, by_osqp)
             ]
             print_row("hard" if hard else "easy", frames, *own, *peers, min(peers) / own[-1])
+
+
+def calcium():
+    """Poisson spikes at 30 Hz, in a camera's units. Both methods know only the decay."""
+    from oasis.functions import deconvolve as oasis
+
+    print_header("Decay", "Noise", "Correlation", "OASIS's", "ms", "OASIS, ms")
+    for decay, noise in ((0.9, 0.1), (0.95, 0.3), (0.95, 0.6), (0.98, 0.3)):
+        system, rows = dd.LDS([[decay]], [1], [1]), []
+        for seed in range(10):
+            rng = np.random.default_rng(seed)
+            u = rng.poisson(0.02, 5000).astype(float)
+            y = 800 + 150 * (system.simulate(u)[:, 0] + rng.normal(0, noise, 5000))
+            own = partial(dd.deconvolve, y, system, nonnegative=True)
+            peer = partial(oasis, y, g=(decay,), penalty=1)
+            rows.append([np.corrcoef(f, u[:-1])[0, 1] for f in (own().u[:-1], peer()[1][1:])])
+        times = [1e3 * best_time(call, seconds=0.2) for call in (own, peer)]
+        print_row(decay, noise, *np.mean(rows, 0), *times)
 
 
 def planted():
@@ -204,6 +223,6 @@ def classes():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (solvers, planted, bodies, segments, classes)}
+    parts = {part.__name__: part for part in (solvers, calcium, planted, bodies, segments, classes)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -28,7 +28,7 @@ class Choice(NamedTuple):
 
 
 def sequence_posterior(model):
-    """Each segment's clip, each boundary's place and the mean tempo, by forward and backward sums."""
+    """Each segment's clip, each boundary's place and the mean tempo, by a recursion."""
     log_tempos, parts = np.linspace(-1, 1, 81), []
     for log_tempo in log_tempos:
         speed = stats.norm(log_tempo + model.clip_log_speeds, SPEED_NOISE)

@@ -1,5 +1,6 @@
 """Labelled clips: real sets from DDHMC_DATA, and a small made-up one."""
 
+import itertools
 import re
 import tarfile
 import tempfile
@@ -103,3 +104,13 @@ def matched_share(truth, labels):
     """The share of frames that are right once labels and actions are paired one to one."""
     counts = contingency_matrix(truth, labels)
     return counts[linear_sum_assignment(-counts)].sum() / len(truth)
+
+
+def walking_gallery(trial, actions=("walk",)):
+    """The labelled stretches of the other two CMU trials, of some actions or, with None, of all."""
+    pieces = []
+    for other in sorted({"01", "09", "10"} - {trial}):
+        clip, truth, _ = cmu86(other)
+        edges = [0, *(1 + np.flatnonzero(truth[1:] != truth[:-1])).tolist(), len(truth)]
+        pieces += [(clip[a:b], truth[a], other) for a, b in itertools.pairwise(edges)]
+    return dd.Gallery(*zip(*(p for p in pieces if not actions or p[1] in actions), strict=True))

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from ddhmc_jax._checks import as_finite
 from ddhmc_jax._jax.compat import eval_context, real_dtype
+from ddhmc_jax._jax.devices import in_threads, num_cores
 from ddhmc_jax._padding import aligned, bucket, padded, padded_offsets
 from ddhmc_jax._progress import progress
 from ddhmc_jax.features.dtw.pair import Pair, front_for, pair_distance
@@ -18,6 +19,8 @@ _LANES = 256
 _FEW_LANES = 32
 _SHORTEST = 256
 _CANCELLATION = 1e-3
+_THREADED_NUMBERS, _THREADED_CELLS, _BATCH = 2**19, 2**22, 64
+"""Less packing, or fewer cells times channels, than this is not worth a thread."""
 
 Series = Sequence[np.ndarray] | np.ndarray
 
@@ -46,10 +49,11 @@ class References:
         lanes = (
             min(bucket(len(series) // 4, _FEW_LANES), _LANES) if first[0].size <= 3 else _FEW_LANES
         )
-        self.tiles = [
-            self._tile(self.order[start : start + lanes], lanes, first.shape[1:])
-            for start in range(0, len(series), lanes)
-        ]
+        self.tiles = in_threads(
+            lambda start: self._tile(self.order[start : start + lanes], lanes, first.shape[1:]),
+            range(0, len(series), lanes),
+            None if self.lengths.sum() * first[0].size > _THREADED_NUMBERS else 1,
+        )
 
     def distances(
         self, queries: Series | None, radius: int, progress_bar: bool | None = False
@@ -59,26 +63,50 @@ class References:
         mirrored = queries is None and not (rules.free or rules.asymmetric or callable(rules.cost))
         queries = self.series if queries is None else queries
         result = np.zeros((len(queries), len(self.series)), self.dtype)
-        for index, row in enumerate(progress(result, "queries", progress_bar)):
+        cells = (
+            sum(map(len, queries)) * self.lengths.sum(dtype=float) * self.tiles[0].frames[0].size
+        )
+        workers = num_cores() if cells > _THREADED_CELLS and not callable(rules.cost) else 1
+
+        def fill(index: int) -> None:
             tiles = self.tiles[rank[index] // len(self.tiles[0].starts) if mirrored else 0 :]
             query = self._prepared("queries", queries, index)
-            room = bucket(query_room(len(query)), _SHORTEST)
-            frames = np.zeros((room, *query.shape[1:]), self.dtype)
-            is_moved = self.origin is not None and rules.cost in EUCLIDEAN
-            frames[: len(query)] = query - self.origin if is_moved else query
-            sizes = np.array([len(query), radius], np.int32)
-            with eval_context():
-                pending = [tile_distances(rules, frames, *tile[1:], sizes) for tile in tiles]
-                members = np.concatenate([tile.members for tile in tiles])
-                row[members] = np.concatenate(pending)[: len(members)]
-                for member in np.flatnonzero(np.isnan(row)).tolist():
-                    self._prepared(self.name, self.series, member)
-                if uses_products(rules, query[0].size):
-                    self._redo_near(query, row, members, radius)
+            self._fill(result[index], query, tiles, radius, workers if len(queries) == 1 else 1)
+
+        def fill_all(indices: range) -> None:
+            for index in indices:
+                fill(index)
+
+        # The first query compiles alone. Threads that met it together would each compile it.
+        fill(0)
+        for start in progress(range(1, len(queries), _BATCH), "queries", progress_bar):
+            batch = range(start, min(start + _BATCH, len(queries)))
+            in_threads(fill_all, [batch[k::workers] for k in range(min(workers, len(batch)))])
         if mirrored:
             result = np.where(rank[:, None] <= rank, result, result.T)
             np.fill_diagonal(result, 0)
         return result
+
+    def _fill(
+        self, row: np.ndarray, query: np.ndarray, tiles: list[_Tile], radius: int, workers: int
+    ) -> None:
+        room = bucket(query_room(len(query)), _SHORTEST)
+        frames = np.zeros((room, *query.shape[1:]), self.dtype)
+        is_moved = self.origin is not None and self.rules.cost in EUCLIDEAN
+        frames[: len(query)] = query - self.origin if is_moved else query
+        sizes = np.array([len(query), radius], np.int32)
+
+        def run(tile: _Tile) -> None:
+            with eval_context():
+                found = tile_distances(self.rules, frames, *tile[1:], sizes)
+            row[tile.members] = np.asarray(found)[: len(tile.members)]
+
+        in_threads(run, tiles, workers)
+        for member in np.flatnonzero(np.isnan(row)).tolist():
+            self._prepared(self.name, self.series, member)
+        if uses_products(self.rules, query[0].size):
+            with eval_context():
+                self._redo_near(query, row, np.concatenate([t.members for t in tiles]), radius)
 
     def _prepared(self, name: str, series: Series, index: int) -> np.ndarray:
         name = f"{name}[{index}]"
