@@ -62,8 +62,8 @@ def from_columns(table: Table, columns: Columns) -> Recording:
     # Trackers write a z of zero for flat data.
     if positions.shape[1] == 3 and not np.any(np.abs(positions[:, 2]) > 0):
         positions = positions[:, :2]
-    blank, positions = np.isnan(positions).all((0, 1)), positions.transpose(2, 0, 1)
-    trust = np.array([values.get(place.confidence, np.ones(count)) for place in columns.places]).T
+    blank = np.isnan(positions).all((0, 1))
+    trust = np.array([values.get(place.confidence, np.ones(count)) for place in columns.places])
     clocks = values.get(columns.frame), values.get(columns.time)
     used = ~np.isnan(next(clock for clock in (*clocks, np.zeros(count)) if clock is not None))
     table.refuse(~used & ~blank, "has a position but no frame or time")
@@ -88,7 +88,10 @@ def from_columns(table: Table, columns: Columns) -> Recording:
     if frames is not None and (leap := leap_in(frames)) is not None:
         reason = f"leaps to frame {frames[leap]:,}. Mend that number, or split the file there"
         table.refuse(np.arange(count) == rows[leap], reason)
-    order = np.lexsort((rows if frames is None else frames, group[rows]))
+    # A stable sort of small integers is a radix sort, and of rows that are in order, one pass.
+    order = np.argsort(rows if frames is None else frames, kind="stable")
+    small = group[rows[order]].astype(np.min_scalar_type(group.max()))
+    order = order[np.argsort(small, kind="stable")]
     rows = rows[order]
     starts = np.flatnonzero(np.diff(group[rows], prepend=-1))
     in_turn = np.arange(len(rows)) - np.repeat(starts, np.diff(starts, append=len(rows)))
@@ -112,9 +115,9 @@ def from_columns(table: Table, columns: Columns) -> Recording:
         owner, point = "/".join(words[: len(columns.owners)]), "".join(words[len(columns.owners) :])
         for holder, places in owned.items():
             points = [point + columns.places[index].point for index in places]
-            cells = own[:, None], places
-            seen = _without_false_zeros(positions[cells])
-            sightings.append(Sightings(holder or owner, points, times, seen, trust[cells]))
+            seen, sure = (array.take(own, -1)[places] for array in (positions, trust))
+            seen = _without_false_zeros(seen.transpose(2, 0, 1))
+            sightings.append(Sightings(holder or owner, points, times, seen, sure.T))
     return Recording(sightings, fps, columns.up, columns.unit)
 
 
@@ -143,7 +146,9 @@ def _without_false_zeros(
 
 def _labels(cells: Any) -> tuple[Int[np.ndarray, " rows"], list[str]]:
     """Codes into the distinct labels, which are sorted, so that the order of rows has no say."""
-    cells = list(map(str, cells))
+    # A categorical column has already listed its distinct cells.
+    rows, cells = getattr(cells, "codes", slice(None)), getattr(cells, "categories", cells)
+    cells = [*map(str, cells), *[""] * bool(np.any(rows == -1))]
     texts = {
         cell: re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", cell).strip())
         for cell in set(cells)
@@ -152,7 +157,7 @@ def _labels(cells: Any) -> tuple[Int[np.ndarray, " rows"], list[str]]:
     names = sorted(set(texts.values()), key=lambda name: (natural_order(name), name))
     rank = {name: index for index, name in enumerate(names)}
     codes = {cell: rank[text] for cell, text in texts.items()}
-    return np.fromiter(map(codes.__getitem__, cells), int, len(cells)), names
+    return np.fromiter(map(codes.__getitem__, cells), int, len(cells))[rows], names
 
 
 def _check_spellings(codes: np.ndarray, names: list[str], frames: np.ndarray) -> None:

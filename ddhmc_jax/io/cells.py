@@ -3,11 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
+
+import numpy as np
 
 from ddhmc_jax.clips.columns import Columns
 from ddhmc_jax.clips.tables import Table
+from ddhmc_jax.io.sources import Source
 
 # A spreadsheet's errors, such as #DIV/0!, also start with the sign.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
@@ -30,6 +34,30 @@ def split_cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def parse_body(
+    source: Source, skipped: int, header: str, separator: str, width: int, columns: Columns
+) -> Table:
+    """A tidy table goes to pandas as it is, and any other line by line."""
+    start = sum(map(len, source.top.splitlines(keepends=True)[:skipped]))
+    body = source.text[start:].encode()
+    if separator != " " and (count := _tidy_rows(body, header, separator, width)):
+        return _parsed(body, separator, width, columns, range(skipped + 1, skipped + 1 + count))
+    return parse_cells(source.lines, skipped, header, separator, width, columns)
+
+
+def _tidy_rows(body: bytes, header: str, separator: str, width: int) -> int:
+    """Their number if all are whole, with no quote, comment or second header, and otherwise 0."""
+    data = np.frombuffer(body, np.uint8)
+    marks = np.flatnonzero((is_end := data == ord("\n")) | (data == ord(separator)))
+    if not body.endswith(b"\n") or len(marks) % width or b'"' in body or header.encode() in body:
+        return 0
+    ends = marks[width - 1 :: width]
+    is_whole = np.count_nonzero(is_end) == len(ends) and is_end[ends].all()
+    has_stray_return = b"\r" in body and body.count(b"\r") != np.sum(data[ends - 1] == ord("\r"))
+    is_plain = not np.isin(data[np.append(0, ends[:-1] + 1)], list(b"# \t;,|\x1a\0")).any()
+    return len(ends) * bool(is_whole and is_plain and not has_stray_return)
+
+
 def parse_cells(
     lines: list[str],
     skipped: int,
@@ -40,8 +68,6 @@ def parse_cells(
     is_ragged: bool = False,
 ) -> Table:
     """Only the last row of a ragged table is suspect if it is short."""
-    import pandas as pd
-
     body, numbers = lines[skipped:], range(skipped + 1, len(lines) + 1)
     text, used = "\n".join(["", *body]), sorted({*columns.numeric, *columns.textual})
     if _UNTIDY.search(text) or (header and header in text):
@@ -67,18 +93,28 @@ def parse_cells(
                     f"line {number} has {count} cells, but the header has {width}. The file "
                     "may be cut short, or a value may hold the separator or a lone quote."
                 )
-    mark = r"\s+" if separator == " " else separator
-    table = pd.read_csv(
-        io.BytesIO((separator.join(map(str, range(width))) + text).encode()),
-        sep=mark,
-        usecols=used,
-        index_col=False,
-        dtype=dict.fromkeys(map(str, columns.textual), object),
-        keep_default_na=False,
-        na_values={str(column): ["", "NaN", "nan"] for column in columns.numeric},
-        skipinitialspace=True,
-        low_memory=False,
-    )
-    if len(table) != len(body):
-        raise ValueError(f"line {skipped + 1}: A quoted cell spans several lines. Join them.")
-    return Table({column: table[str(column)].to_numpy() for column in used}, "line", numbers)
+    return _parsed(text[1:].encode(), separator, width, columns, numbers)
+
+
+def _parsed(
+    body: bytes, separator: str, width: int, columns: Columns, numbers: Sequence[int]
+) -> Table:
+    import pandas as pd
+
+    used = sorted({*columns.numeric, *columns.textual})
+    header = separator.join(map(str, range(width)))
+    # A column may be text in only some of pandas's chunks. `from_columns` reads such cells.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        table = pd.read_csv(
+            io.BytesIO(f"{header}\n".encode() + body),
+            sep=r"\s+" if separator == " " else separator,
+            usecols=used,
+            index_col=False,
+            dtype=dict.fromkeys(map(str, columns.textual), "category"),
+            keep_default_na=False,
+            na_values={str(column): ["", "NaN", "nan"] for column in columns.numeric},
+            skipinitialspace=True,
+        )
+    if len(table) != len(numbers):
+        raise ValueError(f"line {numbers[0]}: A quoted cell spans several lines. Join them.")
+    return Table({column: table[str(column)].values for column in used}, "line", numbers)

@@ -36,7 +36,7 @@ def read_trc(source: Source) -> Recording:
 
 
 def is_vicon(source: Source) -> bool:
-    return bool(_SECTION.fullmatch(next(filled_rows(source.lines, 0), (0, ""))[1]))
+    return bool(_SECTION.fullmatch(next(filled_rows(source.top.splitlines(), 0), (0, ""))[1]))
 
 
 def read_vicon(source: Source) -> Recording:
@@ -111,7 +111,12 @@ def read_qualisys(source: Source) -> Recording:
 
 
 def _opens_with(source: Source, *words: str) -> bool:
-    return next(filled_rows(source.lines, 0), (0, ""))[1].strip(' "').casefold().startswith(words)
+    return (
+        next(filled_rows(source.top.splitlines(), 0), (0, ""))[1]
+        .strip(' "')
+        .casefold()
+        .startswith(words)
+    )
 
 
 def _header(lines: list[str], skipped: int) -> tuple[list[_Row], str]:

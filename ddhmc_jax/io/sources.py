@@ -3,6 +3,7 @@
 import importlib
 import math
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from ddhmc_jax.clips.tracks import MAX_COORDINATES
 
 MAX_TEXT_BYTES = 2**29
 _BEST_COMPRESSION = 1032
+_TOP_LINES = 1000
 
 PathLike = str | os.PathLike[str]
 
@@ -48,8 +50,18 @@ class Source:
     axes: str | None = None
 
     @cached_property
+    def text(self) -> str:
+        return read_text(self.path)
+
+    @cached_property
     def lines(self) -> list[str]:
-        return read_lines(self.path)
+        return self.text.splitlines()
+
+    @cached_property
+    def top(self) -> str:
+        """The first lines, which are enough to find a header."""
+        found = re.match(rf"(?:.*\n){{{_TOP_LINES}}}", self.text)
+        return found[0] if found else self.text
 
 
 def as_path(path: PathLike, argument: str = "path") -> Path:
@@ -95,6 +107,10 @@ def extra(module: str, name: str = "io") -> Any:
 
 
 def read_lines(path: Path) -> list[str]:
+    return read_text(path).splitlines()
+
+
+def read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     if path.stat().st_size > MAX_TEXT_BYTES:
@@ -104,10 +120,9 @@ def read_lines(path: Path) -> list[str]:
     ).best()
     if text is None:
         raise ValueError("line 1: This is not text in UTF-8, UTF-16 or Windows-1252.")
-    lines = str(text).splitlines()
-    if not any(map(str.strip, lines)):
+    if not (text := str(text)) or text.isspace():
         raise ValueError("line 1: The file is empty.")
-    return lines
+    return text
 
 
 def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:

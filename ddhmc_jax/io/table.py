@@ -10,7 +10,7 @@ import numpy as np
 from ddhmc_jax.clips.columns import Columns, Place, deeplabcut_columns, name_columns
 from ddhmc_jax.clips.tables import from_columns
 from ddhmc_jax.clips.tracks import Recording
-from ddhmc_jax.io.cells import filled_rows, parse_cells, split_cells
+from ddhmc_jax.io.cells import filled_rows, parse_body, parse_cells, split_cells
 from ddhmc_jax.io.sources import Source, read_lines
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -27,8 +27,7 @@ class NoTracksError(ValueError):
 
 
 def read_table(source: Source) -> Recording:
-    path, lines, found = source.path, source.lines, []
-    rows = list(islice(filled_rows(lines, 0), _HEADER_LINES + 4))
+    found, rows = [], list(islice(filled_rows(source.top.splitlines(), 0), _HEADER_LINES + 4))
     # NumPy writes its header as a comment.
     rows = [(number, line.removeprefix("# ")) for number, line in rows]
     for index, (number, line) in enumerate(rows[:_HEADER_LINES]):
@@ -45,7 +44,7 @@ def read_table(source: Source) -> Recording:
             # One bad cell must not turn the first row into a title.
             width = len(cells) - (cells[-1] == "")
             if 7 <= width <= 10 and sum(map(_is_number, cells)) >= width - 1:
-                return _mot(path, lines, number, separator)
+                return _mot(source.path, source.lines, number, separator)
             try:
                 header = _header(rows[index : index + 4], separator)
             except ValueError as error:
@@ -59,7 +58,7 @@ def read_table(source: Source) -> Recording:
         raise _no_header(rows[0][0] if rows else 1)
     _, index, separator, width, columns, height = max(found, key=lambda header: header[:2])
     header, end = rows[-index][1], rows[height - index - 1][0]
-    return from_columns(parse_cells(lines, end, header, separator, width, columns), columns)
+    return from_columns(parse_body(source, end, header, separator, width, columns), columns)
 
 
 def _is_number(cell: str) -> bool:

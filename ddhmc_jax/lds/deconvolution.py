@@ -120,7 +120,7 @@ def deconvolve(
         # The solver's input is in units of this size.
         size = bound if bound is not None else _largest_spike(y, response)
         if penalty is None:
-            cost = weights * default_penalty(y, 0.0 if rounds else size * response)
+            cost = weights * default_penalty(y, 0.0 if rounds else size * response, nonnegative)
         else:
             cost = weights * penalty * (1.0 if rounds else size)
         unit = LDS(system.A, size * system.B, system.C)

@@ -10,6 +10,8 @@ from ddhmc_jax._jax.compat import AnyArray, is_traced, namespace
 from ddhmc_jax.lds.system import MAX_FRAMES
 
 _PENALTY, _NOISE_PRICE = 0.01, 4.0
+_LOWEST_PRICE, _SMALL_SPIKE = 1.6, 0.025
+"""In deviations of the noise, and as a share of the largest spike: calcium traces."""
 _TAPS, _WINDOWS = 8, 4096
 _NORMAL_QUARTILE = 0.3186
 
@@ -29,12 +31,15 @@ def as_series(name: str, y: Any) -> Float[AnyArray, "frames channels"]:
     return y.reshape(len(y), -1)
 
 
-def default_penalty(y: Float[AnyArray, "frames channels"], response: AnyArray = 0.0) -> Any:
+def default_penalty(
+    y: Float[AnyArray, "frames channels"], response: AnyArray = 0.0, nonnegative: bool = False
+) -> Any:
     """A spike must pay for itself over the time in which the series changes, and outdo the noise.
 
     The first is the variance times the frames that the series takes to move by its own size, so it
     follows both the unit and the frame rate. Without reweighting, pass the impulse ``response``:
-    the price must then also beat all that noise gains by it.
+    the price must then also beat all that noise gains by it. Where that price would hide small
+    ``nonnegative`` spikes, it is lowered, at the cost of a few tiny false ones.
     """
     xp, noise = namespace(y, response), noise_level(y)
 
@@ -46,7 +51,11 @@ def default_penalty(y: Float[AnyArray, "frames channels"], response: AnyArray = 
     against_noise = _NOISE_PRICE * np.log(len(y)) * noise**2
     moves = size > 1e-24 * mean(y**2)
     penalty = xp.where(moves, xp.maximum(_PENALTY * size * frames, against_noise), 1.0)
-    return xp.maximum(penalty, 2 * noise * xp.sqrt(2 * np.log(len(y)) * xp.sum(response**2)))
+    gain = xp.sqrt(xp.sum(response**2))
+    price = np.sqrt(2 * np.log(len(y))) * noise
+    if nonnegative:
+        price = xp.minimum(price, xp.maximum(_LOWEST_PRICE * noise, _SMALL_SPIKE * gain))
+    return xp.maximum(penalty, 2 * price * gain)
 
 
 def noise_level(y: Float[AnyArray, "frames channels"]) -> Any:

@@ -19,8 +19,8 @@ _LANES = 256
 _FEW_LANES = 32
 _SHORTEST = 256
 _CANCELLATION = 1e-3
-_THREADED_NUMBERS, _THREADED_CELLS, _BATCH = 2**19, 2**22, 64
-"""Less packing, or fewer cells times channels, than this is not worth a thread."""
+_THREADED_CELLS, _BATCH = 2**24, 128
+"""Fewer cells times channels than this are not worth a thread."""
 
 Series = Sequence[np.ndarray] | np.ndarray
 
@@ -49,11 +49,10 @@ class References:
         lanes = (
             min(bucket(len(series) // 4, _FEW_LANES), _LANES) if first[0].size <= 3 else _FEW_LANES
         )
-        self.tiles = in_threads(
-            lambda start: self._tile(self.order[start : start + lanes], lanes, first.shape[1:]),
-            range(0, len(series), lanes),
-            None if self.lengths.sum() * first[0].size > _THREADED_NUMBERS else 1,
-        )
+        self.tiles = [
+            self._tile(self.order[start : start + lanes], lanes, first.shape[1:])
+            for start in range(0, len(series), lanes)
+        ]
 
     def distances(
         self, queries: Series | None, radius: int, progress_bar: bool | None = False
@@ -63,9 +62,8 @@ class References:
         mirrored = queries is None and not (rules.free or rules.asymmetric or callable(rules.cost))
         queries = self.series if queries is None else queries
         result = np.zeros((len(queries), len(self.series)), self.dtype)
-        cells = (
-            sum(map(len, queries)) * self.lengths.sum(dtype=float) * self.tiles[0].frames[0].size
-        )
+        columns = self.lengths.clip(max=2 * radius + 1 if rules.banded else None).sum(dtype=float)
+        cells = sum(map(len, queries)) * columns * self.tiles[0].frames[0].size
         workers = num_cores() if cells > _THREADED_CELLS and not callable(rules.cost) else 1
 
         def fill(index: int) -> None:
