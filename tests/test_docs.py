@@ -5,6 +5,7 @@ import doctest
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,10 @@ import pytest
 from matplotlib import pyplot
 
 import ddhmc_jax as dd
+from ddhmc_jax.mcmc import config as mcmc
+from ddhmc_jax.recognition import calibration
+from ddhmc_jax.sampling import driver, verdict
+from ddhmc_jax.search import config as search
 from tests.problems.data import data_folder
 
 ROOT = Path(__file__).parents[1]
@@ -24,6 +29,11 @@ PAGES = [
     for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if BLOCK.search(p.read_text("utf-8"))
 ]
+DOWNLOADS = {
+    "epic203771098.csv": "radial-velocity/epic203771098.csv",
+    "radon_mn.json.zip": "posteriordb/radon_mn.data.json.zip",
+    **{name: f"cmu86/{name}" for name in ("86.asf", "86_01.amc", "86_09.amc")},
+}
 # Each folder may import those after it, and the private modules.
 LAYERS = [
     "plots",
@@ -56,11 +66,70 @@ def run_example(monkeypatch, tmp_path, capsys):
 def test_pages(page, monkeypatch, tmp_path):
     """A page's blocks share their names, and assert what the text claims."""
     monkeypatch.chdir(tmp_path)
-    if page.name == "planets.md":
-        if "DDHMC_DATA" not in os.environ:
-            pytest.skip("DDHMC_DATA is not set")
-        monkeypatch.chdir(data_folder() / "radial-velocity")
+    for name, source in DOWNLOADS.items():
+        if f'"{name}"' in (text := page.read_text("utf-8")) or f"`{name}`" in text:
+            if "DDHMC_DATA" not in os.environ:
+                pytest.skip("DDHMC_DATA is not set")
+            shutil.copy(data_folder() / source, name)
     exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {})
+    pyplot.close("all")
+
+
+@pytest.mark.quick
+def test_thresholds_are_those_of_the_code():
+    quoted = {
+        "diagnostics": [
+            f"under {search.FEW_STARTS} starts",
+            f"Over {verdict.UNSEEN_MASS:.0%} of the mass",
+            f"over {verdict.HEAVY:.0%} of the mass drew under {verdict.RARE_HITS:.0%}",
+            f"over {verdict.STRAY_SHARE:.0%} of the draws",
+            f"under {verdict.FEW_SWITCHES} times",
+            f"Over {verdict.DIVERGENT_SHARE:.1%} did",
+            f"Over {verdict.SATURATED_SHARE:.0%} took {2**mcmc.MAX_TREE_DEPTH - 1:,}",
+            f"{verdict.STUCK_SHARE:.0%} of its draws, and at least {verdict.SHORTEST_STUCK}",
+            f"R-hat passes {driver.UNMIXED_RHAT}",
+            f"passes {verdict.ROUNDING_NOISE:g} nats",
+            f"passed {mcmc.DIVERGENCE:,.0f}",
+        ],
+        "limits": [
+            f"{search.ONE_MODE[0]} for one mode, {search.SEVERAL_MODES[0]} for several, "
+            f"{search.MODES_MISSING[0]:,} while",
+            f"| {search.MAX_COMPONENTS - 1}; fewer",
+            f"| Exchangeable parts | {search.MOST_SLOTS} |",
+            f"Always to {search.ALWAYS_DENSE} dimensions; to {search.MAX_DENSE}",
+            f"{mcmc.MAX_ENUMERATED} an entry, or {search.LARGEST_TABLE:,} a site",
+            f"groups of up to {search.LARGEST_GROUP} entries",
+            f"it takes {search.LARGEST_BORDER} effects",
+            f"over {verdict.DIVERGENT_SHARE:.1%} of its draws",
+            f"| `guesses` | {search.MAX_GUESSES:,} |",
+        ],
+        "method": [f"a factor of {mcmc.SURROGATE_LIMIT:g}", f"over {search.ENOUGH_UNSEEN:.1%} of"],
+        "recognition": [
+            f"than {calibration._MATCHED_SHARE:.0%} of them",
+            f"as {calibration._RATIO_SHARE:.0%} of them",
+        ],
+        "sample": [
+            f"R-hat at most {driver.MAX_RHAT}",
+            f"{driver.DRAWS_PER_ESS} draws or {driver.GRADIENTS_PER_ESS:,} gradients",
+            f"more than {search.FLOAT32_NOISE} nats",
+        ],
+    }
+    for page, phrases in quoted.items():
+        text = " ".join((ROOT / f"docs/{page}.md").read_text("utf-8").split())
+        assert [phrase for phrase in phrases if phrase not in text] == [], page
+
+
+@pytest.mark.quick
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            titles = re.findall(
+                r"^#+ (.*)", target.read_text("utf-8") if anchor else "", re.MULTILINE
+            )
+            slugs = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert not anchor or anchor in slugs, (page.name, anchor)
 
 
 @pytest.mark.parametrize("name", [n for n in dd.__all__ if ">>>" in getattr(dd, n).__doc__])

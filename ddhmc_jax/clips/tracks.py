@@ -19,15 +19,7 @@ _LONGEST_GAP, _SPARSEST = 10**5, 100
 
 
 class MissingDataWarning(UserWarning):
-    """Some points or frames of a clip were not seen.
-
-    Example:
-        >>> import warnings, ddhmc_jax as dd
-        >>> with warnings.catch_warnings(action="ignore", category=dd.MissingDataWarning):
-        ...     clip = dd.Clip.from_tracks([[0, 0], [float("nan")] * 2, [2, 2]], fps=30)
-        >>> clip.positions[1, 0].tolist()
-        [1.0, 1.0]
-    """
+    """Some points or frames of a clip were not seen."""
 
 
 class Sightings(NamedTuple):

@@ -23,13 +23,7 @@ _BLOCK_NUMBERS = 2**18
 
 
 class Energies(NamedTuple):
-    """Energies in each frame. ``positions`` and ``momenta`` make the path through phase space.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> dd.energies(np.arange(8.0).reshape(4, 2), fps=1).momenta[0, 0].tolist()
-        [2.0, 2.0]
-    """
+    """Energies in each frame. ``positions`` and ``momenta`` make the path through phase space."""
 
     kinetic: Float[Array, "frames *points"]
     potential: Float[Array, "frames *points"]

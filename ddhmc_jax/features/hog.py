@@ -28,11 +28,6 @@ def hog(
         cell_size: of this many pixels each way.
         orientations: The bins of each cell's histogram.
 
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> dd.hog(np.random.default_rng(0).random((5, 24, 18))).shape
-        (5, 324)
-
     References:
         Dalal and Triggs (2005).
     """

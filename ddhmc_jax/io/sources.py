@@ -25,18 +25,7 @@ PathLike = str | os.PathLike[str]
 
 
 class ReadError(ValueError):
-    """A file is damaged, ambiguous or not of its kind. The message starts with its name.
-
-    Example:
-        >>> import pathlib, tempfile, ddhmc_jax as dd
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     (path := pathlib.Path(folder, "empty.bvh")).touch()
-        ...     try:
-        ...         dd.read(path)
-        ...     except dd.ReadError as error:
-        ...         print(str(error).endswith("empty.bvh: line 1: The file is empty."))
-        True
-    """
+    """A file is damaged, ambiguous or not of its kind. The message starts with its name."""
 
 
 @dataclass(frozen=True)

@@ -32,11 +32,6 @@ class Deconvolution(NamedTuple):
         objective: The value reached, under the last weights.
         gap: The duality gap, as a share of the objective. The optimum is at most that much lower.
         baseline: Each channel's level at rest.
-
-    Example:
-        >>> import ddhmc_jax as dd
-        >>> bool(dd.deconvolve([0, 4, 2, 1], dd.LDS([[0.5]], [1], [8]), penalty=0.1).gap < 1e-6)
-        True
     """
 
     u: Float[AnyArray, " frames"]

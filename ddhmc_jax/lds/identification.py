@@ -34,11 +34,6 @@ class SparseFit:
     Attributes:
         error: The mean absolute error, in the series' unit.
         penalty: The one used.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> dd.fit_sparse_lds(np.full(40, 3.0), order=2)
-        SparseFit(order 2, error 0, 100% zeros, 27.5% of the size)
     """
 
     system: LDS

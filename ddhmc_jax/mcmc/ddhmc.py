@@ -19,13 +19,7 @@ if TYPE_CHECKING:
 
 
 class DDHMCState(NamedTuple):
-    """A position, with the log density and its gradient, which is zero at integer leaves.
-
-    Example:
-        >>> import ddhmc_jax as dd
-        >>> float(dd.ddhmc.init(3.0, lambda x: -(x**2)).logdensity_grad)
-        -6.0
-    """
+    """A position, with the log density and its gradient, which is zero at integer leaves."""
 
     position: PyTree
     logdensity: Float[Array, ""]

@@ -44,15 +44,6 @@ class DDHMCInfo(NamedTuple):
         screened: Whether a surrogate turned the jump away before the density was evaluated.
         tuning_rate: What warm-up tunes the step by: the acceptance rate, or more where the
             gradients show that a wall, a step or rounding lowered it.
-
-    Example:
-        >>> import jax, ddhmc_jax as dd
-        >>> def logdensity(x):
-        ...     return -(x**2)
-        >>> sampler = dd.ddhmc(logdensity, dd.find_proposal(jax.random.key(0), logdensity, 0.0))
-        >>> _, info = jax.jit(sampler.step)(jax.random.key(1), sampler.init(0.5))
-        >>> bool(info.is_divergent)
-        False
     """
 
     acceptance_rate: Float[Array, ""]

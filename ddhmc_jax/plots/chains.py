@@ -17,12 +17,6 @@ def plot_modes(mcmc: Any, *, ax: Axes = None) -> Axes:
 
     Colours match between them, and the names are those of :func:`mode_summary`. Draws outside
     the 20 heaviest modes are grey.
-
-    Example:
-        >>> import numpyro, numpyro.distributions as dist, ddhmc_jax as dd
-        >>> def model():
-        ...     numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Normal(1)) ** 2), obs=9.0)
-        >>> masses, switches = dd.plot_modes(dd.sample(model))
     """
     masses, switches = both = axes(ax, 1, 2, (9, 3.2), width_ratios=(1, 2))
     result = as_result(mcmc)

@@ -18,10 +18,6 @@ def plot_poses(clip: Clip, count: int = 6, *, ax: Axes = None) -> Axes:
     """Some evenly spaced frames side by side, upright, with bones where the clip has them.
 
     Points that were not seen are left out.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> ax = dd.plot_poses(dd.Clip.from_tracks(np.arange(60.0).reshape(5, 4, 3), fps=30))
     """
     _check_points(clip)
     frames = np.unique(np.linspace(0, len(clip) - 1, as_count("count", count, 1, 100)).astype(int))
@@ -45,14 +41,7 @@ def plot_poses(clip: Clip, count: int = 6, *, ax: Axes = None) -> Axes:
 
 
 def plot_hes(clip: Clip, *, ax: Axes = None, **options: Any) -> Axes:
-    """Each point's energy through time. The options are those of :func:`hes`.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> clip = dd.Clip.from_tracks(np.arange(20.0).reshape(5, 2, 2) ** 2, fps=30)
-        >>> len(dd.plot_hes(clip).lines), len(dd.plot_hes(clip, per_point=False).lines)
-        (2, 1)
-    """
+    """Each point's energy through time. The options are those of :func:`hes`."""
     _check_points(clip)
     curves = np.asarray(hes(clip.positions, clip.fps, **dict[str, Any](up=clip.up) | options))
     ax = axes(ax, size=(7, 3.2))
@@ -68,12 +57,6 @@ def plot_phase(clip: Clip, *, ax: Axes = None, **options: Any) -> Axes:
     """Each point's momentum against its position, along the axis on which the points move most.
 
     The options are those of :func:`energies`. Choose points with :meth:`Clip.select`.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> swing = np.sin(np.arange(40) / 6)[:, None] * [0, 1]
-        >>> dd.plot_phase(dd.Clip.from_tracks(swing, fps=30)).get_xlabel()
-        'position in y'
     """
     _check_points(clip)
     found = energies(clip.positions, clip.fps, **dict[str, Any](up=clip.up) | options)
@@ -85,13 +68,7 @@ def plot_phase(clip: Clip, *, ax: Axes = None, **options: Any) -> Axes:
 
 
 def plot_templates(masks: Any, *, ax: Axes = None) -> Axes:
-    """Three axes: the :func:`gai`, :func:`gei` and :func:`mhi` of silhouettes or their clip.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> [ax.get_title() for ax in dd.plot_templates(np.eye(8)[:4, None].repeat(8, 1))]
-        ['GAI', 'GEI', 'MHI']
-    """
+    """Three axes: the :func:`gai`, :func:`gei` and :func:`mhi` of silhouettes or their clip."""
     images = {"GAI": gai(masks), "GEI": gei(masks), "MHI": mhi(masks)}
     panels = axes(ax, 1, 3, (9, 3))
     for panel, (title, image) in zip(panels, images.items(), strict=True):
@@ -104,11 +81,6 @@ def plot_alignment(a: Any, b: Any, *, ax: Axes = None, **options: Any) -> Axes:
     """Two series, one above the other, tied along their :func:`dtw_path`, whose options it takes.
 
     Series of several channels show their first principal component.
-
-    Example:
-        >>> import ddhmc_jax as dd
-        >>> dd.plot_alignment([0, 1, 2], [0, 0, 1, 5]).get_title()
-        'DTW distance 3'
     """
     distance, path = dtw_path(a, b, **options)
     path, (a, b) = np.asarray(path), (np.reshape(series, (len(series), -1)) for series in (a, b))

@@ -14,14 +14,7 @@ _SLANT: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "ancho
 
 
 def plot_distances(gallery: Gallery, pathway: str | None = None, *, ax: Axes = None) -> Axes:
-    """:meth:`Gallery.distance_matrix`, with each class's clips together.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> tracks = np.random.default_rng(0).normal(size=(4, 30, 4, 2)).cumsum(1)
-        >>> gallery = dd.Gallery([dd.Clip.from_tracks(t, fps=30) for t in tracks], list("abab"))
-        >>> ax = dd.plot_distances(gallery, "hes")
-    """
+    """:meth:`Gallery.distance_matrix`, with each class's clips together."""
     check_type("gallery", gallery, Gallery)
     order, sizes = np.argsort(gallery.class_codes, kind="stable"), np.bincount(gallery.class_codes)
     matrix, ax = gallery.distance_matrix(pathway)[np.ix_(order, order)], axes(ax)
@@ -33,14 +26,7 @@ def plot_distances(gallery: Gallery, pathway: str | None = None, *, ax: Axes = N
 
 
 def plot_confusion(evaluation: Evaluation, *, ax: Axes = None) -> Axes:
-    """How often each class was taken for each.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> tracks = np.random.default_rng(0).normal(size=(4, 30, 4, 2)).cumsum(1)
-        >>> gallery = dd.Gallery([dd.Clip.from_tracks(t, fps=30) for t in tracks], list("abab"))
-        >>> ax = dd.plot_confusion(dd.evaluate(gallery))
-    """
+    """How often each class was taken for each."""
     check_type("evaluation", evaluation, Evaluation)
     counts, ax = evaluation.confusion, axes(ax)
     ax.imshow(counts, cmap="Blues", vmin=0, interpolation="nearest")
@@ -55,14 +41,7 @@ def plot_confusion(evaluation: Evaluation, *, ax: Axes = None) -> Axes:
 def plot_match_curves(
     evaluations: Evaluation | Mapping[Any, Evaluation], *, ax: Axes = None
 ) -> Axes:
-    """The cumulative match curve of one evaluation, or of several by name.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> tracks = np.random.default_rng(0).normal(size=(4, 30, 4, 2)).cumsum(1)
-        >>> gallery = dd.Gallery([dd.Clip.from_tracks(t, fps=30) for t in tracks], list("abab"))
-        >>> ax = dd.plot_match_curves({m: dd.evaluate(gallery, method=m) for m in ("ti", "pi")})
-    """
+    """The cumulative match curve of one evaluation, or of several by name."""
     named = evaluations if isinstance(evaluations, Mapping) else {"": evaluations}
     for evaluation in named.values() or [None]:
         check_type("evaluations", evaluation, Evaluation)

@@ -25,13 +25,7 @@ def plot_spikes(
     fps: float | None = None,
     ax: Axes = None,
 ) -> Axes:
-    """Two axes: the reconstruction's four liveliest channels, over ``y`` if given, and the input.
-
-    Example:
-        >>> import ddhmc_jax as dd
-        >>> y = [0, 4, 2, 1]
-        >>> output, spikes = dd.plot_spikes(dd.deconvolve(y, dd.LDS([[0.5]], [1], [8])), y)
-    """
+    """Two axes: the reconstruction's four liveliest channels, over ``y`` if given, and the input."""
     check_type("fit", fit, SparseFit, Deconvolution)
     fitted, u = np.asarray(fit.reconstruction), np.asarray(fit.u)
     if y is not None and (y := as_series("y", y)).shape != fitted.shape:

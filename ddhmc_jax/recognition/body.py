@@ -22,14 +22,7 @@ _SHARING_CLIPS = 44
 
 @dataclass(frozen=True, repr=False, eq=False)
 class BodyFit:
-    """The result of :func:`fit_body`: a :class:`SparseFit` for each part, by name.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> clip = dd.Clip.from_tracks(np.zeros((60, 3, 2)), fps=30)
-        >>> list(dd.fit_body(clip, order=2).parts)
-        ['pose', 'position']
-    """
+    """The result of :func:`fit_body`: a :class:`SparseFit` for each part, by name."""
 
     parts: dict[str, SparseFit]
 
@@ -72,12 +65,6 @@ def fit_body(
     A clip with no joint angles has two: its points about their centroid, and the centroid. The
     limbs share one ``penalty``, so that one that hardly moves gets few spikes. The other options
     are those of :func:`fit_sparse_lds`.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> clip = dd.Clip.from_tracks(np.zeros((60, 3, 2)), fps=30)
-        >>> dd.fit_body(clip, order=2).zeros
-        1.0
     """
     parts = body_parts(clip)
     penalty = options.pop("penalty", None)

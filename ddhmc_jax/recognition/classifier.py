@@ -36,16 +36,6 @@ class SpikeClassifier:
         seed: For K-means.
         progress_bar: By default, slow work shows one in terminals and notebooks.
 
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> def orbit(turns):
-        ...     angle = np.linspace(0, 2 * np.pi * turns, 60)
-        ...     return dd.Clip.from_tracks(np.stack([np.cos(angle), np.sin(angle)], 1), fps=30)
-        >>> clips = [orbit(turns) for turns in (1, 1.2, 6, 6.2)]
-        >>> classifier = dd.SpikeClassifier(words=3, order=2).fit(clips, list("aabb"))
-        >>> len(classifier.predict(clips))
-        4
-
     References:
         Raptis, Wnuk and Soatto (2010), section 6.3.
     """

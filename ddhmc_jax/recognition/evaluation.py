@@ -26,15 +26,6 @@ class Evaluation:
         log_loss: The mean of minus the log probability of the truth. NaN for a ranking method.
         confusion: Counts, with the true class in rows.
         match_curve: Entry ``k`` is the share whose class is among the best ``k + 1``.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> def orbit(turns):
-        ...     angle = np.linspace(0, 2 * np.pi * turns, 40)
-        ...     return dd.Clip.from_tracks(np.stack([np.cos(angle), np.sin(angle)], 1), fps=20)
-        >>> gallery = dd.Gallery(map(orbit, (1, 1.2, 3, 3.2)), ["slow", "slow", "fast", "fast"])
-        >>> dd.evaluate(gallery).confusion.tolist()
-        [[2, 0], [0, 2]]
     """
 
     classes: tuple[Any, ...]

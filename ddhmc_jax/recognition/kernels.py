@@ -29,13 +29,6 @@ class DDHMCMotion(DDHMC):
         estimator: ``"gibbs"`` or ``"kde"``: see :meth:`Gallery.log_weights`.
         **options: Those of :class:`DDHMC`.
 
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> tracks = np.random.default_rng(0).normal(size=(5, 30, 4, 2)).cumsum(1)
-        >>> query, *clips = (dd.Clip.from_tracks(track, fps=30) for track in tracks)
-        >>> gallery = dd.Gallery(clips)
-        >>> kernel = dd.DDHMCMotion(dd.clip_model(query, gallery), query, gallery)
-
     References:
         Sethi (2009), section 4.4.3, with the repairs that make it exact.
     """
@@ -74,13 +67,6 @@ class DDHMCShape(DDHMC):
         screen: Whose distances screen. By default its first motion pathway, HES.
         estimator: ``"gibbs"`` or ``"kde"``, for the proposal: see :meth:`Gallery.log_weights`.
         **options: Those of :class:`DDHMC`.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> tracks = np.random.default_rng(0).normal(size=(5, 30, 4, 2)).cumsum(1)
-        >>> query, *clips = (dd.Clip.from_tracks(track, fps=30) for track in tracks)
-        >>> gallery = dd.Gallery(clips)
-        >>> kernel = dd.DDHMCShape(dd.clip_model(query, gallery), query, gallery)
 
     References:
         Sethi (2009), section 4.4.1, with the repairs that make it exact.

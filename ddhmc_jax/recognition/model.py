@@ -35,12 +35,6 @@ def clip_model(query: Clip, gallery: Gallery) -> Callable[[], None]:
 
     HES takes every mass as one, so ``mass`` is how much more the query seems to move at equal
     tempo. Periodic motion fits at several shifts, and each clip has its own tempo and mass.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> tracks = np.random.default_rng(0).normal(size=(5, 30, 4, 2)).cumsum(1)
-        >>> query, *clips = (dd.Clip.from_tracks(track, fps=30) for track in tracks)
-        >>> model = dd.clip_model(query, dd.Gallery(clips))
     """
     check_type("gallery", gallery, Gallery)
     if "hes" not in (names := [way.name for way in gallery.pathways]):

@@ -39,12 +39,6 @@ class Recognition:
         is_match: False for an unknown action: one that lies further from its nearest class, or
             more evenly between two, than the gallery's own clips do when their groups are left
             out. The probabilities then mean little.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> clip = dd.Clip.from_tracks(np.random.default_rng(0).normal(size=(9, 4, 2)), fps=30)
-        >>> dd.recognize(clip, dd.Gallery([clip], ["jitter"]))
-        Recognition('jitter': 100.0%)
     """
 
     label: Any

@@ -26,13 +26,7 @@ _SAME_SPEEDS = 0.35
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Segmentation:
-    """The result of :func:`segment`. Labels count from 0 in order of first appearance.
-
-    Example:
-        >>> import numpy as np, ddhmc_jax as dd
-        >>> dd.segment(np.zeros((90, 2)), fps=30).segments
-        [(0, 90, 0)]
-    """
+    """The result of :func:`segment`. Labels count from 0 in order of first appearance."""
 
     labels: Int[np.ndarray, " frames"]
     fps: float

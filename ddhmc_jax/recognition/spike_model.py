@@ -21,14 +21,7 @@ _PENALTIES = (2.0, 0.5, 8.0)
 
 
 class SpikeModel(NamedTuple):
-    """A model with no arguments, and guesses for it: ``DDHMC(*spike_model(y, system))``.
-
-    Example:
-        >>> import ddhmc_jax as dd
-        >>> model, guesses = dd.spike_model([0, 0, 4, 2, 1], dd.LDS([[0.5]], [1], [8]), noise=0.1)
-        >>> guesses[0]["size"].round(1).tolist()
-        [0.5]
-    """
+    """A model with no arguments, and guesses for it: ``DDHMC(*spike_model(y, system))``."""
 
     model: Callable[[], None]
     guesses: list[dict[str, Any]]

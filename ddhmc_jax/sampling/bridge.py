@@ -17,14 +17,7 @@ _LEAST_OVERLAP = 20
 
 
 class Evidence(NamedTuple):
-    """The log marginal likelihood, in nats, and its Monte Carlo standard error.
-
-    Example:
-        >>> import ddhmc_jax as dd
-        >>> simple, rich = dd.Evidence(-31.5, 0.01), dd.Evidence(-29.0, 0.02)
-        >>> rich.value - simple.value  # The log Bayes factor.
-        2.5
-    """
+    """The log marginal likelihood, in nats, and its Monte Carlo standard error."""
 
     value: float
     standard_error: float

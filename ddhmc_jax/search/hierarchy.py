@@ -70,7 +70,7 @@ def fit_hierarchy(
     if not (hierarchy := _by_ascents(model, priors, effects, expansion, rng, announce)):
         # No Gaussian follows a product of effects closely, so a dense border would not pay.
         effects = find_effects(priors, candidates, rng, largest_dense=1) or effects
-        hierarchy = _by_variational_fits(model, priors, effects, center, widths, rng, announce)
+        hierarchy = _by_variational_fits(model, priors, effects, center, widths, rng)
     are_scales = _are_scales(priors, hierarchy, rng)
     if priors.is_conjugate:
         # Q depends on a factor model's loadings too, and splines would hide their sign flips.
@@ -144,12 +144,11 @@ def _by_variational_fits(
     center: np.ndarray,
     widths: np.ndarray,
     rng: np.random.Generator,
-    announce: Callable[[Searchable], object],
 ) -> Hierarchy:
     """Where the likelihood is not log-concave, peaks lie far from the mass."""
     hierarchy, widths, *_ = _expansion(priors, effects, center, widths, rng, at_center=False)
-    for turn in range(config.HIERARCHY_TURNS - 1):
-        inner, origin = _inner(model, hierarchy, rng, None if turn else announce)
+    for _ in range(config.HIERARCHY_TURNS - 1):
+        inner, origin = _inner(model, hierarchy, rng, None)
         [fit] = fit_meanfield(inner, origin, np.where(effects.sites[priors.leaves], 0.5, 0.1), rng)
         outer = inner.in_batches(partial(inner.program.mapped, "outer"), fit.center[None], origin.d)
         hierarchy, widths, *_ = _expansion(

@@ -93,9 +93,8 @@ def races():
         outcomes, expected = [arguments[2].get() for _ in range(40)], whole.get_samples(True)["x"]
     refused = {race for race, found in outcomes if "Another job" in str(found)}
     right = {race for race, found in outcomes if np.array_equal(found, expected)}
-    print_row(
-        "One refused, and the other with an unbroken run's draws, of 20", len(refused & right)
-    )
+    print_header("Races", "One job refused, and the other with an unbroken run's draws")
+    print_row(20, len(refused & right))
 
 
 def regression(rows, columns):

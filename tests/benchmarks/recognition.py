@@ -78,7 +78,8 @@ def styles():
         pair = clip, dd.Clip.from_tracks(moved, clip.fps, points=clip.points, up=clip.up)
         here, there = (gallery.pathway_distances([query]) for query in pair)
         changes.append(np.abs(there / here - 1).max())
-    print_row("The largest change of a distance, moved 3 m and turned", max(changes))
+    print_header("Twenty queries", "The largest relative change of a distance")
+    print_row("Moved 3 m and turned", f"{max(changes):.0e}")
 
 
 def unknown():
@@ -108,12 +109,8 @@ def timelines():
             found = dd.annotate(recording, gallery)
             shares.append(np.mean(found.labels == truth))
             sure.extend((found.labels == truth)[found.probabilities.max(1) > 0.9])
-    print_row(
-        "30 chains: mean, worst, right of those over 0.9",
-        np.mean(shares),
-        min(shares),
-        np.mean(sure),
-    )
+    print_header("Chains", "Frames right", "In the worst", "Right of those over 0.9")
+    print_row(len(shares), np.mean(shares), min(shares), np.mean(sure))
     print_header("Trial", "Gallery", "Walking found", "Other frames unknown")
     for trial, actions in itertools.product(("01", "09", "10"), (("walk",), None)):
         recording, truth, _ = cmu86(trial)
@@ -122,12 +119,18 @@ def timelines():
             truth == "walk",
         )
         unknown_share = np.mean([label is None for label in found[~walks]])
-        print_row(trial, actions or "all", np.mean(found[walks] == "walk"), unknown_share)
+        print_row(
+            trial,
+            "walking" if actions else "all actions",
+            np.mean(found[walks] == "walk"),
+            unknown_share,
+        )
     known, chosen = np.arange(200) % len(clips), rng.integers(len(clips), size=2400)
     hour = chained(clips[chosen], labels[chosen])[0][: 3600 * 120]
     start = time.perf_counter()
     dd.annotate(hour, dd.Gallery(clips[known], labels[known], actors[known]))
-    print_row(hour, time.perf_counter() - start, megabytes())
+    print_header("Minutes", "Seconds", "Peak MB")
+    print_row(len(hour) / 7200, time.perf_counter() - start, megabytes())
 
 
 def gait():

@@ -179,7 +179,8 @@ def segments():
     print_header("Method", "01", "09", "10", "One to one", "Lenient")
     for name, rows in scores.items():
         print_row(name, *np.transpose(rows)[0], *np.mean(rows, 0))
-    print_row("an hour: s, peak MB", *in_fresh_process(an_hour))
+    print_header("Recording", "Seconds", "Peak MB")
+    print_row("An hour at 120 fps", *in_fresh_process(an_hour))
 
 
 def velocity_roots(clip):

@@ -21,11 +21,6 @@ class Alignment(NamedTuple):
     """A distance, and the frames of ``a`` and ``b`` that each step of its path pairs.
 
     Under ``jit`` the path has a fixed length, and rows of -1 follow its end.
-
-    Example:
-        >>> import ddhmc_jax as dd
-        >>> dd.dtw_path([0, 1], [0, 0, 1]).path.tolist()
-        [[0, 0], [0, 1], [1, 2]]
     """
 
     distance: Float[Array, ""]
