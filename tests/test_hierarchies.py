@@ -142,6 +142,21 @@ def test_a_hierarchy_inside_a_multimodal_and_partly_discrete_model():
     assert_mean(draws_of(result, "x") > 10, 0.3)
 
 
+def test_a_non_centred_model_is_made_exactly_gaussian(float64):
+    y = np.random.default_rng(0).normal(0, 1.0, 40)
+
+    def model():
+        sd = numpyro.sample("sd", dist.HalfNormal(1.0))
+        raw = numpyro.sample("raw", dist.Normal().expand([40]))
+        numpyro.sample("y", dist.Normal(sd * raw, 0.05), obs=y)
+
+    result = dd.sample(model)
+    assert_distribution(
+        draws_of(result, "sd"), gaussian_marginal(lambda s: (s**2 + 0.0025) * np.eye(40), y)[0]
+    )
+    assert result.get_extra_fields()["num_steps"].mean() < 3
+
+
 def test_correlations_in_a_thousand_dimensions():
     loadings = np.random.default_rng(0).normal(size=(1000, 3)).astype(np.float32)
     prior = dist.LowRankMultivariateNormal(

@@ -33,7 +33,7 @@ def subtract_background(
         threshold = max(threshold, _SHADOW * np.quantile(sample[sample > threshold], 0.8))
     masks, stays = np.zeros(frames.shape, bool), np.zeros(scene.shape)
     for mask, frame in zip(masks, frames, strict=True):
-        moving = _foreground(_difference(frame, scene), threshold)
+        moving = _foreground(_difference(frame, scene), float(threshold))
         pieces, _ = scipy.ndimage.label(moving, np.ones((3, 3)))
         sizes = np.bincount(pieces.ravel(), minlength=2)[1:]
         if sizes.max() > _SMALLEST * mask.size:

@@ -59,7 +59,9 @@ def _cropped(frames: np.ndarray, boxes: np.ndarray, side: int) -> tuple[np.ndarr
     whole, margins = np.array(frames.shape[:0:-1]), 2 + 2 * boxes[:, 2:].max(0) / side
     sizes = np.minimum(-((boxes[:, 2:].max(0) + 2 * margins) // -_CROP_STEP) * _CROP_STEP, whole)
     corners = (boxes[:, :2] - margins).clip(0, whole - sizes).astype(int)
-    windows = np.lib.stride_tricks.sliding_window_view(frames, sizes.astype(int)[::-1], (1, 2))
+    windows = np.lib.stride_tricks.sliding_window_view(frames, (1, *sizes.astype(int)[::-1]))[
+        :, :, :, 0
+    ]
     return windows[np.arange(len(frames)), *corners.T[::-1]], boxes - np.pad(
         corners, ((0, 0), (0, 2))
     )

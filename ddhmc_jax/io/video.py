@@ -57,7 +57,7 @@ def read_video(path: Path, fps: float | None, name: str) -> Clip:
             found = numbers[-1] / times[-1]
     if max(packets, numbers[-1] + 1) < declared - 1:
         raise ValueError(f"It declares {declared} frames but holds {packets}: it is cut short.")
-    return from_pixels(np.stack(frames), fps or (found and tidy_rate(found)), numbers, name)
+    return from_pixels(np.stack(frames), fps or (found and tidy_rate(float(found))), numbers, name)
 
 
 def _on_a_grid(times: Float[np.ndarray, " frames"]) -> Int[np.ndarray, " frames"] | None:

@@ -25,7 +25,7 @@ def plot_spikes(
     fps: float | None = None,
     ax: Axes = None,
 ) -> Axes:
-    """Two axes: the reconstruction's four liveliest channels, over ``y`` if given, and the input."""
+    """Two axes: the four liveliest channels of the fit, over ``y`` if given, and the input."""
     check_type("fit", fit, SparseFit, Deconvolution)
     fitted, u = np.asarray(fit.reconstruction), np.asarray(fit.u)
     if y is not None and (y := as_series("y", y)).shape != fitted.shape:

@@ -13,12 +13,14 @@ from ddhmc_jax._jax.compat import eval_context, real_dtype
 from ddhmc_jax._jax.devices import by_shares
 from ddhmc_jax._jax.program import Pinned
 from ddhmc_jax._padding import padded
+from ddhmc_jax._progress import progress
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.features.dtw.references import References
 from ddhmc_jax.features.dtw.rules import Rules
 from ddhmc_jax.recognition.pathways import Pathway
 
-_CHUNK = 128
+MAX_MATRIX = 5000
+_CHUNK, _QUERIES = 128, 16
 
 
 class Bank:
@@ -28,6 +30,7 @@ class Bank:
         self.pathway, self.features, self.spread = pathway, list(features), spread
         self._shares: dict[int, Bank] = {}
         self._halved: Bank | None = None
+        self._matrix: np.ndarray | None = None
         self.warps = pathway.warps
         self._packed: dict[np.dtype, Any] = {}
         for index, feature in enumerate(features):
@@ -80,6 +83,37 @@ class Bank:
             raise ValueError(f"The distance of '{self.pathway.name}' must be one finite number.")
         return found
 
+    def matrix(self, progress_bar: bool | None) -> Float[np.ndarray, "clips clips"]:
+        if len(self.features) > MAX_MATRIX:
+            raise ValueError(
+                f"`gallery` may have at most {MAX_MATRIX:,} clips to compare all pairs."
+            )
+        if (found := self._matrix) is None:
+            self._matrix = found = compared([self], [self.features], progress_bar)[0]
+        return found
+
+    def between(
+        self,
+        queries: Int[np.ndarray, " queries"],
+        kept: Int[np.ndarray, " kept"],
+        progress_bar: bool | None,
+    ) -> Float[np.ndarray, "queries kept"]:
+        """From some of the clips to others, as if the bank held those others alone."""
+        return self.matrix(progress_bar)[queries[:, None], kept]
+
+    def held_out(
+        self,
+        probes: Int[np.ndarray, " probes"],
+        members: Int[np.ndarray, " members"],
+        in_all_pairs: bool,
+        progress_bar: bool | None,
+    ) -> Float[np.ndarray, "probes members"]:
+        """From some of the members to all of them. ``in_all_pairs`` says that the matrix pays."""
+        if in_all_pairs:
+            return self.between(members[probes], members, progress_bar)
+        queries = [self.features[index] for index in members[probes]]
+        return compared([self.taking(members)], [queries], progress_bar)[0]
+
     def _share_distances(self, queries: Sequence[np.ndarray], members: np.ndarray) -> np.ndarray:
         if (first := int(members[0])) not in self._shares:
             self._shares[first] = self.taking(members)
@@ -100,6 +134,17 @@ class Bank:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_packed": {}, "_shares": {}, "_halved": None}
+
+
+def compared(
+    banks: Sequence[Bank], features: Sequence[Sequence[np.ndarray]], progress_bar: bool | None
+) -> Float[np.ndarray, "pathways queries clips"]:
+    pairs = list(zip(banks, features, strict=True))
+    rows = [
+        [bank.distances(queries[start : start + _QUERIES]) for bank, queries in pairs]
+        for start in progress(range(0, len(features[0]), _QUERIES), "distances", progress_bar)
+    ]
+    return np.concatenate(rows, axis=1)
 
 
 def feature_of(pathway: Pathway, name: str, clip: Clip) -> np.ndarray:

@@ -10,6 +10,8 @@ from scipy.special import logsumexp, softmax
 _PRIOR_WIDTH = 5.0
 _DEFAULT_TRUST = 12.0
 _MATCHED_SHARE, _RATIO_SHARE = 0.99, 0.95
+_FEW_MATCHES = 4.0
+"""Two or three matches understate how far one may lie: two walks of one CMU trial."""
 _USUAL_RATIO = 0.8
 """Lowe's (2004), for a gallery with too few clips to show its own."""
 _PROBES, _RIVALS = 200, 500
@@ -65,15 +67,17 @@ def calibrate(
     probes: Int[np.ndarray, " probes"],
     classes: Int[np.ndarray, " clips"] | None,
     groups: Int[np.ndarray, " clips"],
+    by_clip: Bool[np.ndarray, " pathways"],
     lone_matches: Float[np.ndarray, " pathways"],
 ) -> Calibration:
     """``probes`` are the rows' places among the columns. Each meets only other groups' clips.
 
-    ``lone_matches`` gives each pathway's unit where no clip has a rival.
+    ``by_clip`` marks the pathways that compare clips and not classes. ``lone_matches`` gives each
+    pathway's unit where no clip has a rival.
     """
     # A clip's copy would teach that every match is exact.
     typical = np.median(distances, axis=(1, 2), keepdims=True)
-    distinct = np.mean(distances > _DUPLICATE * typical, axis=0) > 1 / 3
+    distinct = np.any((distances > _DUPLICATE * typical)[by_clip], axis=0) | (not by_clip.any())
     distinct[np.arange(len(probes)), probes] = False
     rivals = distinct & (groups[probes, None] != groups)
     same = np.ones_like(rivals) if classes is None else classes[probes, None] == classes
@@ -97,6 +101,7 @@ def calibrate(
     peers = kin if kin.any() else rivals
     nearest = np.where(peers, energies, np.inf).min(1)[peers.any(1)]
     furthest = float(np.quantile(nearest, _MATCHED_SHARE, method="higher"))
+    furthest *= 1 + _FEW_MATCHES / len(nearest) ** 3
     if classes is None or not telling.any():
         return Calibration(trust, spread, furthest, None if classes is None else _USUAL_RATIO)
     # Leaving a probe's class out shows how an unknown action looks.

@@ -10,8 +10,8 @@ from jaxtyping import Float, Int
 from ddhmc_jax._checks import as_count, as_flag
 from ddhmc_jax._progress import progress
 from ddhmc_jax.clips.clip import Clip
+from ddhmc_jax.recognition.bank import MAX_MATRIX
 from ddhmc_jax.recognition.body import fit_body, share_systems
-from ddhmc_jax.recognition.gallery import MAX_MATRIX
 from ddhmc_jax.recognition.labels import Clips, as_labels, named_clips
 
 _WINDOW, _STEP = 50 / 120, 16 / 120

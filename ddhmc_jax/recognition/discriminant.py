@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
+from ddhmc_jax._jax.devices import one_blas_thread
 from ddhmc_jax.recognition.bank import Bank
 from ddhmc_jax.recognition.pathways import Pathway
 from ddhmc_jax.recognition.timing import evenly
@@ -84,15 +85,32 @@ class LearnedBank(Bank):
     def distances(self, queries: Sequence[np.ndarray]) -> Float[np.ndarray, "queries clips"]:
         return self._fit.distances(np.array(queries, float), self._classes)
 
-    def held_out(self, probes: Int[np.ndarray, " probes"]) -> Float[np.ndarray, "probes clips"]:
+    def between(
+        self,
+        queries: Int[np.ndarray, " queries"],
+        kept: Int[np.ndarray, " kept"],
+        progress_bar: bool | None,
+    ) -> Float[np.ndarray, "queries kept"]:
+        return self.taking(kept).distances([self.features[index] for index in queries])
+
+    def held_out(
+        self,
+        probes: Int[np.ndarray, " probes"],
+        members: Int[np.ndarray, " members"],
+        in_all_pairs: bool,
+        progress_bar: bool | None,
+    ) -> Float[np.ndarray, "probes members"]:
         """Each probe's distances under a fit that left out its group."""
-        x, classes = np.array(self.features, float), self._classes
+        x = np.array([self.features[index] for index in members], float)
+        classes, groups = self._classes[members], self._groups[members]
         # Dealing the groups in order of class keeps a class's clips in different folds.
-        order = dict.fromkeys(self._groups[np.argsort(classes, kind="stable")].tolist())
+        order = dict.fromkeys(groups[np.argsort(classes, kind="stable")].tolist())
         places = {group: place for place, group in enumerate(order)}
-        folds = [places[group] for group in self._groups] if len(order) > 1 else range(len(x))
+        folds = [places[group] for group in groups] if len(order) > 1 else range(len(x))
         folds, found = np.array(folds) % _FOLDS, np.zeros((len(probes), len(x)))
-        for fold in np.unique(folds[probes]) if len(x) > 1 else ():
-            fit, own = Discriminant(x[folds != fold], classes[folds != fold]), folds[probes] == fold
-            found[own] = fit.distances(x[probes[own]], classes)
+        with one_blas_thread():
+            for fold in np.unique(folds[probes]) if len(x) > 1 else ():
+                fit = Discriminant(x[folds != fold], classes[folds != fold])
+                own = folds[probes] == fold
+                found[own] = fit.distances(x[probes[own]], classes)
         return found

@@ -99,8 +99,10 @@ def _left_out(gallery: Gallery, method: str) -> list[Recognition]:
         )
     for fold in np.unique(folds):
         queries, kept = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        distances = gallery.distances_between(queries, kept).swapaxes(0, 1)
-        learned = gallery.calibration_of(range(len(gallery.pathways)), kept)
+        distances = np.stack(
+            [b.between(queries, kept, gallery.progress_bar) for b in gallery.banks], 1
+        )
+        learned = gallery.calibrated(gallery.banks, kept)
         for query, found in zip(queries, distances, strict=True):
             results[query] = judge(found, kept, gallery, learned, method, 0)
     return [results[query] for query in range(len(gallery))]

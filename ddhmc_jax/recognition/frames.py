@@ -1,7 +1,6 @@
 """How well each frame of a long recording matches each frame of a gallery."""
 
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from ddhmc_jax.features.dtw.tile import block_costs
 from ddhmc_jax.recognition.bank import feature_of
 from ddhmc_jax.recognition.conform import conformed
 from ddhmc_jax.recognition.gallery import Gallery
+from ddhmc_jax.recognition.pathways import Pathway
 from ddhmc_jax.recognition.timing import interpolated, spaced
 
 BLOCK = 64
@@ -52,7 +52,7 @@ class FrameCosts:
         self.recording = recording = conformed("recording", recording, gallery.example)
         names = {"hes", "travel", "hog", *["shape"] * (len(recording.points) > 2)}
         names = names.difference(gallery.own_pathways)
-        chosen = [at for at, way in enumerate(gallery.pathways) if way.name in names]
+        chosen = tuple(at for at, way in enumerate(gallery.pathways) if way.name in names)
         if not chosen:
             raise ValueError(f"`gallery` needs one of the pathways {sorted(names)}.")
         banks = [gallery.banks[at] for at in chosen]
@@ -69,28 +69,9 @@ class FrameCosts:
         self._unknown = _NATS_A_SECOND / max(self.rate, _RATE)
         weights = calibration.weights * self._unknown / (_LENIENCY * calibration.furthest_match)
 
-        # In pieces as long as the clips, so that each has its own size and direction of travel.
-        span = max(np.median(steps) / gallery.rate * recording.fps, 2)
-        edges = np.linspace(0, len(recording) - 1, max(int(len(recording) / span), 1) + 1).astype(
-            int
-        )
-        owners = np.searchsorted(edges[1:-1], self.times)
-        pieces = zip(
-            pairwise(edges),
-            np.split(self.times, owners.searchsorted(range(1, len(edges) - 1))),
-            strict=True,
-        )
-        parts = [[] for _ in banks]
-        for (start, stop), times in progress(list(pieces), "features", progress_bar):
-            piece, places = (
-                recording[start : stop + 1],
-                (times - start) * gallery.rate / recording.fps,
-            )
-            for part, bank in zip(parts, banks, strict=True):
-                part.append(interpolated(feature_of(bank.pathway, "recording", piece), places))
-        self.features = {
-            b.pathway.name: np.concatenate(p) for b, p in zip(banks, parts, strict=True)
-        }
+        span = max(float(np.median(steps)) / gallery.rate * recording.fps, 2)
+        ways = [bank.pathway for bank in banks]
+        self.features = _features(recording, ways, gallery.rate, self.times, span, progress_bar)
         self._sides = []
         for bank, weight in zip(banks, weights, strict=True):
             rules = Rules(bank.pathway.distance, banded=False, free=True, asymmetric=True)
@@ -110,6 +91,27 @@ class FrameCosts:
         blocks = [padded(series[start : start + BLOCK], BLOCK) for series in own]
         with eval_context():
             return _log_odds(rules, self._unknown, weights, blocks, known)
+
+
+def _features(
+    recording: Clip,
+    pathways: list[Pathway],
+    rate: float,
+    times: Float[np.ndarray, " steps"],
+    span: float,
+    progress_bar: bool | None,
+) -> dict[str, Float[np.ndarray, "steps *frame"]]:
+    """In pieces of about ``span`` frames, so that each has its own size and direction of travel."""
+    count = max(int(len(recording) / span), 1)
+    edges = np.linspace(0, len(recording) - 1, count + 1).astype(int)
+    shares = np.split(times, times.searchsorted(edges[1:-1]))
+    parts: dict[str, list[np.ndarray]] = {way.name: [] for way in pathways}
+    for index in progress(range(count), "features", progress_bar):
+        piece = recording[edges[index] : edges[index + 1] + 1]
+        places = (shares[index] - edges[index]) * rate / recording.fps
+        for way in pathways:
+            parts[way.name].append(interpolated(feature_of(way, "recording", piece), places))
+    return {name: np.concatenate(pieces) for name, pieces in parts.items()}
 
 
 @on_cpu

@@ -15,7 +15,7 @@ from ddhmc_jax._jax.compat import eval_context
 from ddhmc_jax._jax.devices import in_threads
 from ddhmc_jax._progress import progress
 from ddhmc_jax.clips.clip import Clip
-from ddhmc_jax.recognition.bank import Bank, feature_of
+from ddhmc_jax.recognition.bank import Bank, compared, feature_of
 from ddhmc_jax.recognition.body import SharedSystems, share_systems
 from ddhmc_jax.recognition.calibration import Calibration, calibrate, calibration_sample
 from ddhmc_jax.recognition.conform import conformed
@@ -26,7 +26,6 @@ from ddhmc_jax.recognition.pathways import LEARNED, Pathway, built_in, default_p
 from ddhmc_jax.recognition.timing import common_rate
 from ddhmc_jax.recognition.weights import kde_log_weights
 
-MAX_MATRIX = 5000
 _BATCH = 32
 _KEPT = (
     "clips",
@@ -137,9 +136,10 @@ class Gallery:
 
     def distance_matrix(self, pathway: str | None = None) -> Float[np.ndarray, "clips clips"]:
         """:meth:`distances` with each of the gallery's clips as the query of a row."""
-        if pathway is None:
-            return np.tensordot(self.calibration.weights, list(map(self._matrix, self.banks)), 1)
-        return self._matrix(self.banks[self.index_of(pathway)]).copy()
+        if pathway is not None:
+            return self.banks[self.index_of(pathway)].matrix(self.progress_bar).copy()
+        matrices = [bank.matrix(self.progress_bar) for bank in self.banks]
+        return np.tensordot(self.calibration.weights, matrices, 1)
 
     @property
     def temperatures(self) -> dict[str, float]:
@@ -154,44 +154,29 @@ class Gallery:
     @property
     def calibration(self) -> Calibration:
         """Learned on first use, in a large gallery from a fixed sample of its clips."""
-        if self._calibration is None:
-            self._calibration = self.calibration_of(range(len(self.banks)))
-        return self._calibration
+        return self.calibration_of(tuple(range(len(self.banks))))
 
-    def calibration_of(
-        self, pathways: Iterable[int], kept: Int[np.ndarray, " kept"] | None = None
+    def calibration_of(self, pathways: tuple[int, ...]) -> Calibration:
+        if pathways not in self._calibrations:
+            self._calibrations[pathways] = self.calibrated([self.banks[at] for at in pathways])
+        return self._calibrations[pathways]
+
+    def calibrated(
+        self, banks: Sequence[Bank], kept: Int[np.ndarray, " kept"] | None = None
     ) -> Calibration:
-        """For some of the pathways, and from all the clips or from some."""
+        """From all the clips, or from those that are ``kept`` while the others are scored."""
         everyone = np.arange(len(self)) if kept is None else kept
         members, probes = calibration_sample(self.class_codes[everyone])
-        members, banks = everyone[members], [self.banks[at] for at in pathways]
-
-        def held_out(bank: Bank) -> np.ndarray:
-            if isinstance(bank, LearnedBank):
-                return bank.taking(members).held_out(probes)
-            if kept is not None or len(probes) == len(self):
-                return self._matrix(bank)[members[probes, None], members]
-            queries = [bank.features[index] for index in members[probes]]
-            return self._compared([bank.taking(members)], [queries])[0]
-
+        members, in_all_pairs = everyone[members], kept is not None or len(probes) == len(self)
+        found = [bank.held_out(probes, members, in_all_pairs, self.progress_bar) for bank in banks]
+        units = [
+            np.inf if b.pathway.name in self.own_pathways else lone_match(b.pathway, b.features[0])
+            for b in banks
+        ]
         classes = None if self.labels is None else self.class_codes[members]
-        names = ["" if b.pathway.name in self.own_pathways else b.pathway.name for b in banks]
-        units = np.array([lone_match(n, b.features[0]) for n, b in zip(names, banks, strict=True)])
-        found = np.array([held_out(bank) for bank in banks])
-        return calibrate(found, probes, classes, self.group_codes[members], units)
-
-    def distances_between(
-        self, queries: Int[np.ndarray, " queries"], kept: Int[np.ndarray, " kept"]
-    ) -> Float[np.ndarray, "pathways queries kept"]:
-        """From some of the clips to others, as if the gallery held those others alone."""
-        return np.array(
-            [
-                bank.taking(kept).distances([bank.features[index] for index in queries])
-                if isinstance(bank, LearnedBank)
-                else self._matrix(bank)[queries[:, None], kept]
-                for bank in self.banks
-            ]
-        )
+        by_clip = np.array([bank.pathway.distance != LEARNED for bank in banks])
+        groups = self.group_codes[members]
+        return calibrate(np.array(found), probes, classes, groups, by_clip, np.array(units))
 
     def features_of(self, queries: Sequence[Clip], name: str = "query") -> list[list[np.ndarray]]:
         """For each pathway, each query's feature."""
@@ -217,9 +202,11 @@ class Gallery:
     ) -> Float[np.ndarray, "pathways queries clips"]:
         """One query's are remembered while it lives, since a model may ask at every trace."""
         if len(queries) > 1 or not isinstance(queries[0], Clip):
-            return self._compared(self.banks, self.features_of(queries))
+            return compared(self.banks, self.features_of(queries), self.progress_bar)
         if queries[0] not in self._remembered:
-            self._remembered[queries[0]] = self._compared(self.banks, self.features_of(queries))
+            self._remembered[queries[0]] = compared(
+                self.banks, self.features_of(queries), self.progress_bar
+            )
         return self._remembered[queries[0]]
 
     def index_of(self, pathway: str) -> int:
@@ -258,7 +245,7 @@ class Gallery:
             now, then = feature_of(way, "clips[0]", gallery.example), kept["features"][name][0]
             if now.shape != then.shape or not np.allclose(now, then, 1e-3, 1e-3 * abs(then).max()):
                 raise ValueError(f"'{name}' in `pathways` does not give the saved features.")
-        gallery._calibration = kept["calibration"]
+        gallery._calibrations[tuple(range(len(ways)))] = kept["calibration"]
         return gallery
 
     def __len__(self) -> int:
@@ -313,25 +300,5 @@ class Gallery:
             else Bank(way, own, self.spread)
             for way, own in zip(self.pathways, features, strict=True)
         ]
-        self._calibration: Calibration | None = None
-        self._matrices: dict[str, np.ndarray] = {}
+        self._calibrations: dict[tuple[int, ...], Calibration] = {}
         self._remembered: WeakKeyDictionary[Clip, np.ndarray] = WeakKeyDictionary()
-
-    def _matrix(self, bank: Bank) -> Float[np.ndarray, "clips clips"]:
-        if len(self) > MAX_MATRIX:
-            raise ValueError(
-                f"`gallery` may have at most {MAX_MATRIX:,} clips to compare all pairs."
-            )
-        if (name := bank.pathway.name) not in self._matrices:
-            self._matrices[name] = self._compared([bank], [bank.features])[0]
-        return self._matrices[name]
-
-    def _compared(
-        self, banks: Sequence[Bank], features: Sequence[Sequence[np.ndarray]]
-    ) -> np.ndarray:
-        pairs = list(zip(banks, features, strict=True))
-        rows = [
-            [bank.distances(queries[start : start + 8]) for bank, queries in pairs]
-            for start in progress(range(0, len(features[0]), 8), "distances", self.progress_bar)
-        ]
-        return np.concatenate(rows, axis=1)

@@ -104,11 +104,11 @@ def built_in(
     }[name]
 
 
-def lone_match(name: str, feature: np.ndarray) -> float:
+def lone_match(pathway: Pathway, feature: np.ndarray) -> float:
     """How far a built-in pathway may put a match of a clip that has no peers, or infinity."""
-    if name == "hes":
+    if pathway.name == "hes":
         return _LONE_MATCH * (float(np.linalg.norm(feature, axis=1).mean()) or 1e-3)
-    return _LONE_MATCH if name == "shape" else np.inf
+    return _LONE_MATCH if pathway.name == "shape" else np.inf
 
 
 def _energy_curves(clip: Clip, rate: float, points: Any) -> Float[np.ndarray, "frames points"]:

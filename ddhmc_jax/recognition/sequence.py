@@ -51,12 +51,14 @@ class SequenceModel:
         places, segments = jnp.full(count + 1, width // 2), np.arange(count)
         if count > 1:
             with numpyro.plate("gap", count - 1):
-                place = numpyro.sample("place", dist.Categorical(logits=self.log_priors[1:-1]))
+                place = numpyro.sample(
+                    "place", dist.CategoricalLogits(jnp.asarray(self.log_priors[1:-1]))
+                )
             places = places.at[1:-1].set(place)
         boundary = jnp.asarray(self.places)[segments[1:], places[1:-1]]
         ends = segments, places[:-1], places[1:]
         with numpyro.plate("segment", count):
-            clip = numpyro.sample("clip", dist.Categorical(logits=jnp.zeros(clips)))
+            clip = numpyro.sample("clip", dist.CategoricalLogits(jnp.zeros(clips)))
             numpyro.factor("match", jnp.asarray(self.log_matches)[*ends, clip])
             speed = dist.Normal(
                 jnp.log(tempo) + jnp.asarray(self.clip_log_speeds)[clip], SPEED_NOISE

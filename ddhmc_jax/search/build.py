@@ -80,7 +80,8 @@ def build_proposal(
     )
     tunings, weights = list(map(_first_tuning, kept)), mass[: len(kept)].copy()
     # A patch of a shell looks like a small Gaussian, and would leave the rest to another mode.
-    unsure = np.sum(weights[:PILOT_CHAINS] > config.UNSURE_MASS) * bool(tunings[0].uses_nuts)
+    is_heavy = weights[:PILOT_CHAINS] > config.UNSURE_MASS
+    unsure = int(is_heavy.sum()) if tunings[0].uses_nuts else 0
     tunings[:unsure] = [tuning._replace(uses_nuts=np.True_) for tuning in tunings[:unsure]]
     weights[:unsure] = weights[:unsure].sum() / max(unsure, 1)
     mixture = mixture_of(

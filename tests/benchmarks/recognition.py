@@ -91,8 +91,9 @@ def unknown():
         for actor, label in itertools.product(sorted(set(actors))[:5], [None, *set(labels)]):
             known = np.flatnonzero((actors != actor) & (labels != label))
             asked = np.flatnonzero((actors == actor) & ((labels == label) | (label is None)))
-            fit = gallery.calibration_of(range(len(gallery.pathways)), known)
-            energies = np.tensordot(fit.weights, gallery.distances_between(asked, known), 1)
+            fit = gallery.calibrated(gallery.banks, known)
+            distances = [bank.between(asked, known, False) for bank in gallery.banks]
+            energies = np.tensordot(fit.weights, distances, 1)
             matches = [fit.is_match(row, gallery.class_codes[known]) for row in energies]
             (kept if label is None else away).extend(matches)
         print_row(load.__name__, np.mean(kept), 1 - np.mean(away))

@@ -62,7 +62,7 @@ class References:
         mirrored = queries is None and not (rules.free or rules.asymmetric or callable(rules.cost))
         queries = self.series if queries is None else queries
         result = np.zeros((len(queries), len(self.series)), self.dtype)
-        columns = self.lengths.clip(max=2 * radius + 1 if rules.banded else None).sum(dtype=float)
+        columns = np.minimum(self.lengths, 2 * radius + 1 if rules.banded else np.inf).sum()
         cells = sum(map(len, queries)) * columns * self.tiles[0].frames[0].size
         workers = num_cores() if cells > _THREADED_CELLS and not callable(rules.cost) else 1
 
