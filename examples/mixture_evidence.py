@@ -3,12 +3,10 @@
 The evidence needs every order of the parts, which a sampler that stays in one mode leaves out.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import distributions as dist
-from numpyro.infer import MCMC
 from scipy.special import softmax
 
 import ddhmc_jax as dd
@@ -31,10 +29,9 @@ y = rng.normal(rng.choice([-4.0, 0.0, 5.0], 90), 0.8)
 
 evidence = {}
 for parts in (1, 2, 3, 4):
-    mcmc = MCMC(dd.DDHMC(model), num_warmup=500, num_samples=2000, progress_bar=False)
-    mcmc.run(jax.random.key(parts), y, parts)
-    evidence[parts] = dd.log_evidence(mcmc)
-    print(f"{parts} parts. {dd.mode_summary(mcmc).verdict}")
+    result = dd.sample(model, y, parts, num_samples=1000)
+    evidence[parts] = dd.log_evidence(result)
+    print(f"{parts} parts. {dd.mode_summary(result).verdict}")
 
 print("\nparts  log evidence      probability")
 probabilities = softmax([found.value for found in evidence.values()])

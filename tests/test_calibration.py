@@ -47,7 +47,7 @@ def test_ranks_are_uniform(model):
         return jax.lax.scan(draw, state, length=DRAWS + 10)[1][10:]
 
     states = (
-        kernel.init(jax.random.key(i), 10 * THINNING, None, (y,)) for i, y in enumerate(truth["y"])
+        kernel.init(jax.random.key(i), 3 * THINNING, None, (y,)) for i, y in enumerate(truth["y"])
     )
     draws = np.array([run(state, y) for state, y in zip(states, truth["y"], strict=True)])
     assert uniformity((draws < truth["watched"][:, None]).sum(1)) > 1e-3

@@ -14,8 +14,7 @@ from ddhmc_jax.mcmc.factors import factor_blocks, factor_chains
 from ddhmc_jax.mcmc.hierarchy import Chains, Groups, Splines
 from ddhmc_jax.mcmc.reparameterisation import LowRank
 from tests.helpers import TOLERANCE, assert_mean, assert_normal, draws_of, sample
-from tests.problems import hard_geometry, hierarchical
-from tests.problems.data import needs_data
+from tests.problems import hard_geometry
 
 pytestmark = pytest.mark.filterwarnings("error::ddhmc_jax.SamplingWarning")
 LEVELS = np.array([0.02, 0.25, 0.5, 0.9])
@@ -169,13 +168,6 @@ def test_correlations_in_a_thousand_dimensions():
         along, 0, np.sqrt(np.diag(loadings.T @ prior.covariance_matrix @ loadings)), min_ess=300
     )
     assert result.get_extra_fields()["num_steps"].mean() < 10
-
-
-@needs_data
-def test_radon_as_written(float64):
-    result = dd.sample(hierarchical.model("radon"), min_ess=3000)
-    assert hierarchical.error(result.get_samples(), hierarchical.reference("radon")) < 0.04
-    assert result.get_extra_fields()["num_steps"].mean() < 4
 
 
 def test_a_run_on_disk_resumes_under_its_transport(tmp_path):

@@ -70,6 +70,12 @@ def test_a_gallery_of_one_clip_and_a_recording_of_two_frames():
     assert len(dd.annotate(recording[:2], lone).labels) == 2
 
 
+def test_labels_that_say_nothing_still_give_probabilities(gallery):
+    shuffled = dd.Gallery(gallery.clips[:6], list("aaabbb"))
+    found = dd.annotate(routine(["wave"])[0], shuffled).probabilities
+    np.testing.assert_allclose(found.sum(1), 1)
+
+
 def test_a_segments_cost_is_its_best_warping_path(gallery):
     recording, plain = routine(["nod", "kick"])[0], dd.Gallery(gallery.clips[:6], pathways="hes")
     model, costs = dd.sequence_model(recording, plain, [46]), FrameCosts(recording, plain, None)

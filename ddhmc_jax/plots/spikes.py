@@ -64,9 +64,8 @@ def plot_segments(
         shares = labels == np.arange(len(names))[:, None]
     rows = [(names[k], shares[k], f"C{k}") for k in np.flatnonzero(shares.max(1) > _LIKELY)]
     if truth is not None:
-        known = as_labels(
-            "truth", ["unknown" if t is None else t for t in truth], [""] * len(labels)
-        )
+        truth = ["unknown" if t is None else t for t in truth] if np.iterable(truth) else truth
+        known = as_labels("truth", truth, [""] * len(labels))
         rows += [
             (f"true {n}", np.array([n == k for k in known]), "0.5") for n in dict.fromkeys(known)
         ]

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import logsumexp, softmax
 
 _PRIOR_WIDTH = 5.0
-_DEFAULT_TRUST = 12.0
+_DEFAULT_TRUST, _FAINT_TRUST = 12.0, 1e-3
 _MATCHED_SHARE, _RATIO_SHARE = 0.99, 0.95
 _FEW_MATCHES = 4.0
 """Two or three matches understate how far one may lie: two walks of one CMU trial."""
@@ -97,6 +97,8 @@ def calibrate(
     telling = kin.any(1) & (rivals & ~same).any(1)
     if telling.any():
         trust = _fitted_trust(scaled[:, telling], kin[telling], rivals[telling])
+        # If nothing tells the classes apart, nearness must still mean something.
+        trust = trust if trust.any() else trust + _FAINT_TRUST
     energies = np.where(rivals, np.tensordot(trust, scaled, 1), np.inf)
     peers = kin if kin.any() else rivals
     nearest = np.where(peers, energies, np.inf).min(1)[peers.any(1)]

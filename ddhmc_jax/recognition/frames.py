@@ -15,11 +15,11 @@ from ddhmc_jax._progress import progress
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.features.dtw.rules import Rules
 from ddhmc_jax.features.dtw.tile import block_costs
-from ddhmc_jax.recognition.bank import feature_of
+from ddhmc_jax.recognition.bank import Bank, feature_of
 from ddhmc_jax.recognition.conform import conformed
 from ddhmc_jax.recognition.gallery import Gallery
 from ddhmc_jax.recognition.pathways import Pathway
-from ddhmc_jax.recognition.timing import interpolated, spaced
+from ddhmc_jax.recognition.timing import interpolated
 
 BLOCK = 64
 MAX_FRAMES, MAX_PAIRS = 2**19, 2**35
@@ -52,20 +52,21 @@ class FrameCosts:
         self.recording = recording = conformed("recording", recording, gallery.example)
         names = {"hes", "travel", "hog", *["shape"] * (len(recording.points) > 2)}
         names = names.difference(gallery.own_pathways)
-        chosen = tuple(at for at, way in enumerate(gallery.pathways) if way.name in names)
-        if not chosen:
+        if not (banks := [bank for bank in gallery.banks if bank.pathway.name in names]):
             raise ValueError(f"`gallery` needs one of the pathways {sorted(names)}.")
-        banks = [gallery.banks[at] for at in chosen]
         steps = np.array([len(feature) for feature in banks[0].features])
         stride = max(int(min(gallery.rate / _RATE, np.median(steps) / _FEWEST_STEPS)), 1)
-        self.rate, self.lengths = gallery.rate / stride, -(-steps // stride)
+        # Clips start at different frames of a stride, so that held-out matches pay for it too.
+        kept = [np.arange(index % min(stride, n), n, stride) for index, n in enumerate(steps)]
+        self.rate, self.lengths = gallery.rate / stride, np.array(list(map(len, kept)))
         self.times = np.arange(0, len(recording) - 1 + 1e-6, recording.fps / self.rate)
         if (total := self.lengths.sum()) > MAX_FRAMES or total * len(self.times) > MAX_PAIRS:
             raise ValueError(
                 f"`recording` and `gallery` have {len(self.times):,} and {total:,} frames to "
                 "compare, which is past the limit. Cut the recording, or keep fewer clips."
             )
-        calibration = gallery.calibration_of(chosen)
+        banks = [Bank(b.pathway, list(map(interpolated, b.features, kept))) for b in banks]
+        calibration = gallery.calibrated(banks)
         self._unknown = _NATS_A_SECOND / max(self.rate, _RATE)
         weights = calibration.weights * self._unknown / (_LENIENCY * calibration.furthest_match)
 
@@ -75,8 +76,10 @@ class FrameCosts:
         self._sides = []
         for bank, weight in zip(banks, weights, strict=True):
             rules = Rules(bank.pathway.distance, banded=False, free=True, asymmetric=True)
-            known = [spaced(f, n)[::stride] for f, n in zip(bank.features, steps, strict=True)]
-            series = self.features[bank.pathway.name], padded(np.concatenate(known), bucket(total))
+            series = (
+                self.features[bank.pathway.name],
+                padded(np.concatenate(bank.features), bucket(total)),
+            )
             own, known = (rules.prepared("recording", s).astype(real_dtype()) for s in series)
             self._sides += [_Side(rules, float(weight), own, known)] * bool(weight)
 

@@ -154,12 +154,9 @@ class Gallery:
     @property
     def calibration(self) -> Calibration:
         """Learned on first use, in a large gallery from a fixed sample of its clips."""
-        return self.calibration_of(tuple(range(len(self.banks))))
-
-    def calibration_of(self, pathways: tuple[int, ...]) -> Calibration:
-        if pathways not in self._calibrations:
-            self._calibrations[pathways] = self.calibrated([self.banks[at] for at in pathways])
-        return self._calibrations[pathways]
+        if self._calibration is None:
+            self._calibration = self.calibrated(self.banks)
+        return self._calibration
 
     def calibrated(
         self, banks: Sequence[Bank], kept: Int[np.ndarray, " kept"] | None = None
@@ -245,7 +242,7 @@ class Gallery:
             now, then = feature_of(way, "clips[0]", gallery.example), kept["features"][name][0]
             if now.shape != then.shape or not np.allclose(now, then, 1e-3, 1e-3 * abs(then).max()):
                 raise ValueError(f"'{name}' in `pathways` does not give the saved features.")
-        gallery._calibrations[tuple(range(len(ways)))] = kept["calibration"]
+        gallery._calibration = kept["calibration"]
         return gallery
 
     def __len__(self) -> int:
@@ -300,5 +297,5 @@ class Gallery:
             else Bank(way, own, self.spread)
             for way, own in zip(self.pathways, features, strict=True)
         ]
-        self._calibrations: dict[tuple[int, ...], Calibration] = {}
+        self._calibration: Calibration | None = None
         self._remembered: WeakKeyDictionary[Clip, np.ndarray] = WeakKeyDictionary()
