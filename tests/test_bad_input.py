@@ -36,7 +36,8 @@ MEANINGFUL = {
     "gai_distance.b": {"shape"},
     "dtw_matrix.queries": {"shape"},
 }
-RESULTS = """Alignment BodyFit Clip DDHMCInfo DDHMCState Deconvolution Energies Evaluation Evidence
+RESULTS = """Alignment Annotation BodyFit Clip DDHMCInfo DDHMCState Deconvolution Energies
+Evaluation Evidence SequenceModel
 MissingDataWarning ModeSummary Proposal ReadError Recognition Result SamplingWarning
 Segmentation SparseFit SpikeModel"""
 
@@ -91,6 +92,10 @@ def calls(tmp_path):
         ((gallery.extended,), labelled | {"groups": [1, 1]}),
         ((gallery.distances, gallery.log_weights), {"query": clip, "pathway": "hes"}),
         ((dd.recognize, dd.clip_model), query),
+        (
+            (dd.annotate, dd.sequence_model),
+            {"recording": query["query"], "gallery": query["gallery"]},
+        ),
         ((dd.evaluate, dd.plot_distances), {"gallery": gallery}),
         ((dd.LDS,), {"A": system.A, "B": system.B, "C": system.C}),
         ((system.simulate, fit.synthesize), {"u": np.ones(9)}),

@@ -33,7 +33,9 @@ def test_the_recursion_against_dense_matrices(gallery, float64):
     costs = FrameCosts(recording, gallery, None)
     count, model = len(costs.times), timeline.transitions(costs.lengths, gallery.class_codes)
     odds = np.concatenate([costs.log_odds(start) for start in range(0, count, BLOCK)])[:count]
-    likelihoods = np.pad(np.exp(odds.clip(-25)), ((0, 0), (0, 1)), constant_values=1)
+    likelihoods = np.pad(
+        np.exp(odds.clip(timeline._WORST_STEP)), ((0, 0), (0, 1)), constant_values=1
+    )
     steps = np.outer(model.exits, model.entries)
     steps += sum(np.diag(model.advances[k, k:], k) for k in range(3))
     forward, backward = [(model.exits > 0) * likelihoods[0]], [np.ones(len(steps))]

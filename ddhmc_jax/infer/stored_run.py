@@ -50,7 +50,9 @@ class StoredRun:
             self.code += self.reported.density.fingerprint.hex()
         key_data = np.asarray(jax.random.key_data(rng_key))
         self.seed, self.target_acceptance = key_data.tolist(), options.target_acceptance
-        self.versions = jax.__version__, numpyro.__version__, jax.default_backend()
+        # The digest also covers what this release traces beside the density.
+        outputs = sorted(traced.model.density.code.shapes)
+        self.versions = jax.__version__, numpyro.__version__, jax.default_backend(), *outputs
         self.settings = {
             "rng_key": str(key_data),
             "num_warmup": mcmc.num_warmup,

@@ -134,7 +134,7 @@ def _edges(costs: FrameCosts, gallery: Gallery, boundaries: Any) -> Int[np.ndarr
             if edges[-1] + _SHORTEST_STEPS <= round(start / step) <= count - _SHORTEST_STEPS:
                 edges.append(round(start / step))
         return np.array([*edges, count])
-    frames = np.ravel(as_numbers("boundaries", boundaries)) if np.size(boundaries) else np.zeros(0)
+    frames = np.ravel(as_numbers("boundaries", boundaries))
     edges = np.r_[0, np.round(frames / step), count]
     if not np.all(np.diff(edges) > 0):
         raise ValueError(

@@ -21,10 +21,11 @@ from ddhmc_jax.recognition.frames import BLOCK, FrameCosts
 
 _ADVANCES = 0.1, 0.7, 0.2
 """Staying is rare, or one standing frame of a walk would explain any stillness: CMU 86."""
-_FEE, _MIDWAY_FEE, _UNKNOWN_FEE = 2.0, 4.0, 9.0
+_FEE, _MIDWAY_FEE, _UNKNOWN_FEE = 2.0, 6.0, 9.0
 """In nats, to enter and again to leave: at a clip's end, more in its middle, and the unknown."""
 _END_STEPS = 3.0
-_MOST_ODDS = 25.0
+_WORST_STEP, _MISSING_STEP = -4.0, -25.0
+"""Log odds. The floor keeps one glitch, such as a cut between takes, from ending an action."""
 
 
 class Transitions(NamedTuple):
@@ -92,7 +93,7 @@ def class_probabilities(
 
 
 def _likelihoods(log_odds: Array, is_missing: Array) -> Array:
-    log_odds = jnp.where(is_missing[:, None], -_MOST_ODDS, log_odds.clip(-_MOST_ODDS))
+    log_odds = jnp.where(is_missing[:, None], _MISSING_STEP, log_odds.clip(_WORST_STEP))
     return jnp.pad(jnp.exp(log_odds), ((0, 0), (0, 1)), constant_values=1)
 
 

@@ -72,12 +72,12 @@ def styles():
         counts = is_sure.sum(), is_right[is_sure].sum(), np.sum(guesses == labels)
         print_row(name, is_right.sum(), score.log_loss, *counts)
     changes = []
-    for clip in cuts(clips, 20, seed=0)[0]:
+    for clip, source in zip(*cuts(clips, 20, seed=0), strict=True):
         moved = clip.positions @ Rotation.from_rotvec([0, 2, 0]).as_matrix() + [300, 0, 0]
         moved[:, 0] = clip.positions[:, 0]
         pair = clip, dd.Clip.from_tracks(moved, clip.fps, points=clip.points, up=clip.up)
         here, there = (gallery.pathway_distances([query]) for query in pair)
-        changes.append(np.abs(there / here - 1).max())
+        changes.append(np.delete(np.abs(there / here - 1), source, axis=2).max())
     print_header("Twenty queries", "The largest relative change of a distance")
     print_row("Moved 3 m and turned", f"{max(changes):.0e}")
 
