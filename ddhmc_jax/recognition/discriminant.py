@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from ddhmc_jax._jax.devices import one_blas_thread
 from ddhmc_jax.recognition.bank import Bank
+from ddhmc_jax.recognition.labels import sums_by_code
 from ddhmc_jax.recognition.pathways import Pathway
 from ddhmc_jax.recognition.timing import evenly
 
@@ -34,8 +35,7 @@ class Discriminant:
         self._center, self._scale = x.mean(0), spread + (_LEAST_SPREAD * spread.mean() or 1)
         x = (x - self._center) / self._scale
         self.classes, codes, counts = np.unique(classes, return_inverse=True, return_counts=True)
-        sums = np.add.reduceat(x[np.argsort(codes)], np.cumsum(counts) - counts)
-        self._means = sums / counts[:, None]
+        self._means = sums_by_code(x, codes) / counts[:, None]
         residuals = evenly(x - self._means[codes], _MOST_RESIDUALS)
         # Woodbury's identity, since there are seldom more clips than features.
         gram = residuals @ residuals.T

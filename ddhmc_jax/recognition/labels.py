@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from ddhmc_jax.clips.clip import Clip
 
@@ -62,3 +62,11 @@ def as_labels(name: str, values: Any, keys: Sequence[str]) -> tuple[Any, ...]:
 def codes_of(values: Sequence[Any] | None, count: int) -> Int[np.ndarray, " clips"]:
     codes: dict[Any, int] = {}
     return np.array([codes.setdefault(value, len(codes)) for value in values or range(count)])
+
+
+def sums_by_code(
+    rows: Float[np.ndarray, "rows features"], codes: Int[np.ndarray, " rows"]
+) -> Float[np.ndarray, "codes features"]:
+    """Every code up to the largest must occur."""
+    counts = np.bincount(codes)
+    return np.add.reduceat(rows[np.argsort(codes)], np.cumsum(counts) - counts)

@@ -13,7 +13,7 @@ from numpyro import distributions as dist
 from ddhmc_jax._checks import check_type
 from ddhmc_jax.clips.clip import Clip
 from ddhmc_jax.recognition.gallery import Gallery
-from ddhmc_jax.recognition.timing import spaced
+from ddhmc_jax.recognition.timing import evenly, spaced
 
 _OBSERVATIONS = 16
 _KNOTS = 64
@@ -43,7 +43,7 @@ def clip_model(query: Clip, gallery: Gallery) -> Callable[[], None]:
     is_form = np.array([way.kind == "form" for way in gallery.pathways])
     prior = -(is_form * gallery.calibration.weights) @ gallery.pathway_distances([query])[:, 0]
     own, features = gallery.features_of([query])[hes][0], gallery.banks[hes].features
-    examples = [spaced(f, _OBSERVATIONS) for f in features[:: -(-len(features) // _EXAMPLES)]]
+    examples = [spaced(f, _OBSERVATIONS) for f in evenly(features, _EXAMPLES)]
     axes = np.linalg.svd(np.vstack(examples), full_matrices=False).Vh[:_COMPONENTS].T
     observed = spaced(own @ axes, min(_OBSERVATIONS, len(own)))
     times = np.linspace(-0.5, 0.5, len(observed)) * (len(own) - 1)

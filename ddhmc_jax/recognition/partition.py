@@ -4,6 +4,8 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
+from ddhmc_jax.recognition.labels import sums_by_code
+
 _LANDMARKS = 512
 _RANK = 96
 _PENALTY = 20.0
@@ -71,7 +73,7 @@ def _merged(
 ) -> Int[np.ndarray, " blocks"]:
     """Join the labels with the nearest means, while their squared distance is at most ``alike``."""
     _, labels, lengths = np.unique(labels, return_inverse=True, return_counts=True)
-    sums = np.add.reduceat(points[np.argsort(labels)], np.cumsum(lengths) - lengths)
+    sums = sums_by_code(points, labels)
     names, means = np.arange(len(sums)), sums / lengths[:, None]
     gaps = scipy.spatial.distance.cdist(means, means, "sqeuclidean")
     np.fill_diagonal(gaps, np.inf)

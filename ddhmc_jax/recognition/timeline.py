@@ -77,7 +77,7 @@ def class_probabilities(
     starts, is_missing = range(0, count, BLOCK), np.pad(is_missing, (0, BLOCK))
 
     def block(start: int) -> tuple:
-        return costs.log_odds(start), is_missing[start : start + BLOCK], min(count - start, BLOCK)
+        return costs.log_odds(start), is_missing[start : start + BLOCK]
 
     # A recording may begin and end in the middle of an action.
     priors, found = [(model.exits > 0).astype(model.exits.dtype)], np.zeros((owners[-1] + 1, count))
@@ -86,7 +86,7 @@ def class_probabilities(
             priors.append(np.asarray(_filtered(model, priors[-1], *block(start))[0]))
         message = priors[0]
         for start in progress(starts[::-1], "backward", progress_bar):
-            message, shares = _smoothed(model, priors.pop(), message, *block(start))
+            message, shares = _smoothed(model, priors.pop(), message, *block(start), count - start)
             by_run = np.add.reduceat(np.asarray(shares)[: count - start], order, axis=1)
             np.add.at(found[:, start : start + BLOCK], owners[order], by_run.T)
     return (found / found.sum(0)).T
@@ -100,7 +100,7 @@ def _likelihoods(log_odds: Array, is_missing: Array) -> Array:
 @on_cpu
 @jax.jit
 def _filtered(
-    model: Transitions, prior: Array, log_odds: Array, is_missing: Array, _: Array
+    model: Transitions, prior: Array, log_odds: Array, is_missing: Array
 ) -> tuple[Array, Array]:
     def step(prior: Array, likelihood: Array) -> tuple[Array, Array]:
         posterior = prior * likelihood
@@ -126,4 +126,4 @@ def _smoothed(
 
     rows = _likelihoods(log_odds, is_missing), jnp.arange(BLOCK)
     message, messages = jax.lax.scan(step, message, rows, reverse=True)
-    return message, _filtered(model, prior, log_odds, is_missing, count)[1] * messages
+    return message, _filtered(model, prior, log_odds, is_missing)[1] * messages
