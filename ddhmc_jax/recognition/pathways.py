@@ -148,10 +148,11 @@ def _statistics(clip: Clip, mean: MeanPose, rate: float) -> Float[np.ndarray, " 
     poses, travel = body_motion(clip, mean, rate)
     poses = poses.reshape(len(poses), -1)
     velocity = np.gradient(poses, 1 / rate, axis=0)
+    acceleration = np.gradient(velocity, 1 / rate, axis=0)
     deciles = interpolated(np.sort(poses, axis=0), np.array([0.1, 0.9]) * (len(poses) - 1))
     # Each floor is a spread too small to mean anything, in body sizes and seconds.
-    floored = (poses, 0.01), (velocity, 0.03), (np.gradient(velocity, 1 / rate, axis=0), 0.3)
-    spreads = [np.log(series.std(0) + floor) for series, floor in (*floored, (travel, 0.05))]
+    floored = (poses, 0.01), (velocity, 0.03), (acceleration, 0.3), (travel, 0.05)
+    spreads = [np.log(np.std(series, axis=0) + floor) for series, floor in floored]
     return np.concatenate([poses.mean(0), *deciles, travel.mean(0), *spreads])
 
 
