@@ -12,7 +12,9 @@ from numpyro.distributions.transforms import StickBreakingTransform
 
 import ddhmc_jax as dd
 from ddhmc_jax.mcmc import symmetries
+from ddhmc_jax.mcmc.reparameterisation import Circles
 from ddhmc_jax.sampling import driver
+from ddhmc_jax.sampling.verdict import search_doubts
 from ddhmc_jax.search import config
 from tests.helpers import TOLERANCE, assert_mean, assert_normal, draws_of, sample
 from tests.problems import many_modes, rough
@@ -122,6 +124,42 @@ def test_an_angle_is_one_mode(unwrapped):
     mcmc = sample(problem.model, draws=4000)
     assert_events(problem, mcmc)
     assert len(dd.mode_summary(mcmc).table) == 1
+
+
+@pytest.mark.parametrize("prior", ["proper", "wide", "hidden", "flat"])
+def test_only_a_density_that_repeats_is_kept_to_one_period(prior):
+    """In float32, a narrow ridge's rounding hides the slope of the prior."""
+
+    def logdensity(x):
+        slope = {"hidden": 1 / 3, "wide": 1 / 300, "flat": 0.0}[prior]
+        return -0.5 * ((slope * x[0]) ** 2 + ((x[1] - jnp.sin(2 * x[0])) / 0.001) ** 2)
+
+    def model():
+        x = numpyro.sample("x", dist.Normal(0.0, 3.0).expand([2]))
+        numpyro.sample("y", dist.Normal(x[1] - jnp.sin(2 * x[0]), 0.001), obs=0.0)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dd.SamplingWarning)
+        if prior == "proper":
+            proposal = dd.DDHMC(model, num_starts=16).search()
+        else:
+            proposal = dd.find_proposal(jax.random.key(0), logdensity, np.zeros(2), num_starts=16)
+    assert any(isinstance(step, Circles) for step in proposal.maps) == (prior == "flat")
+
+
+def test_a_tiny_basin_warns_however_it_was_found():
+    def model():
+        x = numpyro.sample("x", dist.Normal(0.0, 5.0))
+        spikes = dist.Normal(jnp.array([-2.0, 4.0]), jnp.array([1.0, 0.001]))
+        numpyro.factor("spikes", jax.nn.logsumexp(spikes.log_prob(x)))
+
+    with pytest.warns(dd.SamplingWarning):
+        proposal = dd.DDHMC(model, guesses=[{"x": 4.0}], num_starts=512).search()
+    record = proposal.search._replace(unseen_mass=0.0)
+    for was_scanned in (False, True):
+        found = np.full_like(record.from_random_start, not was_scanned)
+        doubts = search_doubts(proposal._replace(search=record._replace(from_random_start=found)))
+        assert "tiny basin" in next(doubts)
 
 
 @pytest.mark.filterwarnings("ignore:.*diverged")

@@ -178,6 +178,8 @@ def test_a_users_own_gaussians():
         (lambda: dd.Proposal.from_gaussians([0, 1], [1, 1], [1, 0]), "`weights`"),
         (lambda: dd.sample(mirrored, Y, min_ess=-1), "min_ess"),
         (lambda: dd.sample(mirrored, Y, num_samples=10**10), "GiB"),
+        (lambda: dd.sample(mirrored, Y, guesses=[]), r"DDHMC\(model, guesses"),
+        (lambda: dd.sample(mirrored, Y).to_arviz(True), "batch_ndims=2"),
         (lambda: dd.sample(numpyro.infer.NUTS(mirrored), Y), "`model`"),
         (lambda: dd.sample(mirrored, Y * np.nan), "'y' holds NaN"),
         (lambda: jax.jit(lambda y: dd.sample(mirrored, y))(Y), "plain loop"),

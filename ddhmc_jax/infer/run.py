@@ -75,6 +75,7 @@ def sample(
     if not isinstance(model, DDHMC) and _is_log_density(model, args, kwargs):
         return driver.run(partial(logdensity.prepare, model, *args, seed, **kwargs), [seed], goal)
     kernel = model if isinstance(model, DDHMC) else DDHMC(model)
+    _refuse_kernel_options(kernel.model, kwargs)
 
     def prepare() -> tuple[Model, Options, Callable[[Options], tuple[Model, Launch]]]:
         traced = trace_model(BoundModel(kernel.model, args, kwargs))
@@ -83,6 +84,17 @@ def sample(
         return traced.model, options, partial(search_model, traced)
 
     return driver.run(prepare, [seed], goal)
+
+
+def _refuse_kernel_options(model: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+    for name in kwargs.keys() & inspect.signature(DDHMC).parameters.keys():
+        try:
+            inspect.signature(model).bind_partial(**{name: None})
+        except TypeError:
+            raise TypeError(
+                f"`{name}` is an option of the kernel, and `sample` passes other arguments to the "
+                f"model. Write `dd.sample(dd.DDHMC(model, {name}=...), data)`."
+            ) from None
 
 
 def _is_log_density(function: Any, args: tuple, kwargs: dict[str, Any]) -> bool:

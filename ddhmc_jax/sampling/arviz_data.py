@@ -25,6 +25,7 @@ def as_arviz(
     statistics: Mapping[str, Any],
     observed: Mapping[str, Any],
     plates: Mapping[str, Any],
+    log_likelihood: Mapping[str, Any] | None = None,
 ) -> Any:
     import arviz
 
@@ -44,6 +45,7 @@ def as_arviz(
         return free
 
     groups = {"posterior": posterior, "observed_data": observed}
+    groups["log_likelihood"] = {name: np.asarray(v) for name, v in (log_likelihood or {}).items()}
     groups = {kind: {label(name): v for name, v in group.items()} for kind, group in groups.items()}
     groups = {kind: own for kind, own in (groups | {"sample_stats": statistics}).items() if own}
     dims = {label(name): own for name, own in dims.items()}

@@ -66,6 +66,8 @@ def run(prepare: Prepare, seed: list[int], goal: Goal) -> Result:
         with spare_core() as begin:
             plan = options.plan._replace(announce=partial(begin, compile_ahead, goal.num_chains))
             model, launch = search(replace(options, plan=plan))
+            # The chains' loop may still be compiling, so this compiles beside it.
+            model.report(Rows(launch.points.x[:1], launch.points.d[:1]))
         return model, options, launch
 
     prepared = None

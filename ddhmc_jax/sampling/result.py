@@ -1,5 +1,6 @@
 """The outcome of a run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any, NamedTuple
@@ -84,9 +85,21 @@ class Result:
         """The statistics of each draw, under the names that they have with ``MCMC``."""
         return _grouped(self.statistics, group_by_chain)
 
-    def to_arviz(self) -> Any:
-        """The draws, their statistics and the observed data, as ArviZ data."""
-        return as_arviz(self.samples, self.statistics, self.observed, self.plates)
+    def to_arviz(self, log_likelihood: Mapping[str, Any] | None = None) -> Any:
+        """The draws, their statistics and the observed data, as ArviZ data.
+
+        Args:
+            log_likelihood: For LOO, what ``numpyro.infer.log_likelihood`` gives for the draws
+                grouped by chain, with ``batch_ndims=2``.
+        """
+        log_likelihood, shape = log_likelihood or {}, self.statistics["energy"].shape
+        is_mapping = isinstance(log_likelihood, Mapping)
+        if not is_mapping or any(np.shape(a)[:2] != shape for a in log_likelihood.values()):
+            raise ValueError(
+                "`log_likelihood` must be `numpyro.infer.log_likelihood(model, "
+                "result.get_samples(group_by_chain=True), *args, batch_ndims=2)`."
+            )
+        return as_arviz(self.samples, self.statistics, self.observed, self.plates, log_likelihood)
 
     def flat_positions(self) -> Rows:
         """Every draw in the chains' own variables."""

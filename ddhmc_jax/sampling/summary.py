@@ -74,20 +74,29 @@ class ModeSummary:
         samples, solutions = self._draws
         return jax.tree.map(lambda leaf: leaf[solutions == solution], samples)
 
-    def _shown(self) -> list["pd.DataFrame"]:
+    def _heavy(self) -> "pd.Index":
         heavy = self.solutions.index[:_SHOWN_SOLUTIONS]
-        heavy = heavy[(self.solutions["mass"][heavy] > _SHOWN_MASS) | (heavy == heavy[0])]
-        estimates = [self.estimates.loc[[one]] for one in heavy if one in self.estimates.index]
+        return heavy[(self.solutions["mass"][heavy] > _SHOWN_MASS) | (heavy == heavy[0])]
+
+    def _shown(self) -> list["pd.DataFrame"]:
+        known = self.estimates.index
+        estimates = [self.estimates.loc[[one]] for one in self._heavy() if one in known]
         seen = self.solutions[self.solutions["mass"] >= _SEEN_MASS]
         return [seen, *estimates, *([] if self.blocks is None else [self.blocks])]
 
+    def _closing(self) -> str:
+        has_more = len(self._heavy()) < np.sum(self.solutions["mass"] >= _SEEN_MASS)
+        return (
+            "The lighter solutions' estimates are in `.estimates`. " * int(has_more) + self.verdict
+        )
+
     def __repr__(self) -> str:
         tables = (t.to_string(float_format=_FORMAT, max_rows=_SHOWN_ROWS) for t in self._shown())
-        return "\n\n".join([*tables, self.verdict])
+        return "\n\n".join([*tables, self._closing()])
 
     def _repr_html_(self) -> str:
         tables = (t.to_html(float_format=_FORMAT, max_rows=_SHOWN_ROWS) for t in self._shown())
-        return f"{''.join(tables)}<p>{html.escape(self.verdict)}</p>"
+        return f"{''.join(tables)}<p>{html.escape(self._closing())}</p>"
 
 
 def mode_summary(mcmc: Any) -> ModeSummary:

@@ -74,6 +74,7 @@ class BatchedDensity:
         cost: The arithmetic of one optimiser step, in which every budget is counted.
         width: How many points it pays to evaluate at once.
         work: The arithmetic spent so far.
+        is_proper: For each leaf, whether it is known to have a normalised prior.
     """
 
     def __init__(self, model: Searchable, spread: bool = False) -> None:
@@ -84,13 +85,19 @@ class BatchedDensity:
         self.cost = self.own_cost + config.OVERHEAD_A_DIMENSION * self.dim + config.OVERHEAD
         self.width = next(width for most, width in config.WIDTHS if self.cost < most)
         self.width = max(self.width, spread * jax.device_count())
-        self._is_threaded = self.own_cost > config.THREADED_COST and not spread
+        has_hierarchy = any(isinstance(step, Hierarchy) for step in model.maps)
+        self._gradient_width = self.width
+        if self.own_cost > config.THREADED_COST and not spread:
+            # XLA sums a large hierarchy's short axes three times as slowly in a batch.
+            self._gradient_width = 1 if has_hierarchy else self.width // 2
         self.work, self._compiled = 0.0, set()
         self.last_error: Exception | None = None
         self._is_split = "split" in self.program.code.shapes
+        paths = [path for path, _ in jax.tree.leaves_with_path(model.position)]
+        names = [jax.tree_util.keystr(path[-1:], simple=True) for path in paths]
+        self.is_proper = self._is_split & ~np.isin(names, model.improper)
         # Under a hierarchy, starts are no draws from the prior.
-        is_exact = not any(isinstance(step, Hierarchy) for step in model.maps)
-        self.has_prior = self._is_split and is_exact and not model.improper
+        self.has_prior = self._is_split and not has_hierarchy and not model.improper
 
     def __call__(
         self, x: Float[np.ndarray, "rows dim"], d: Int[np.ndarray, "*rows discrete"]
@@ -99,7 +106,7 @@ class BatchedDensity:
         self.work += len(x) * self.cost
         evaluations = max(self.work / self.cost, config.USUAL_EVALUATIONS)
         is_busy = evaluations * self.own_cost > config.QUICK_WORK
-        found = self._evaluate("gradient", x, d, is_busy, self.width // (1 + self._is_threaded))
+        found = self._evaluate("gradient", x, d, is_busy, self._gradient_width)
         values, gradients = (part.astype(float) for part in found)
         invalid = ~np.isfinite(values + gradients.sum(1) + x.sum(1))
         values[invalid], gradients[invalid] = -np.inf, 0

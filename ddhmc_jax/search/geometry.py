@@ -7,6 +7,7 @@ from scipy.special import expit
 from ddhmc_jax.mcmc.reparameterisation import Bins, Circles
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import BatchedDensity, Rows
+from ddhmc_jax.search.lbfgs import lbfgs
 from ddhmc_jax.search.modes import Basin, masses
 from ddhmc_jax.search.outward import widths_of
 from ddhmc_jax.search.starts import Starts
@@ -14,28 +15,45 @@ from ddhmc_jax.search.starts import Starts
 _END = 12.0
 _MOST_ANGLES = 256
 _BISECTIONS = 30
+_SHIFTS = np.array([0, 2, 2 * np.pi, -4 * np.pi, 512 * np.pi])
 
 
 def periodic_angles(starts: Starts, points: Rows) -> Circles | None:
-    """Coordinates in which the density varies, and repeats after 2π. A leaf is tried as a whole."""
-    density, x, d = starts.density, points.x[:2], points.d[:2]
+    """Coordinates in which the density varies, and repeats after 2π. A leaf is tried as a whole.
+
+    Only one period is then kept, so a mistake here would cut the posterior short. A proper prior
+    cannot repeat. Far from a peak, rounding can hide its slope, so the test is repeated at peaks.
+    """
+    density, (x, d) = starts.density, points.take(slice(2))
     leaves = density.layout.leaf_of_coordinate()
-    is_tried = np.bincount(leaves)[leaves] <= config.QUICK_SCAN
-    masks = [leaves == leaf for leaf in np.unique(leaves[~is_tried])]
-    masks += [np.arange(density.dim) == index for index in np.flatnonzero(is_tried)]
-    if not masks:
+    is_free, is_small = ~density.is_proper[leaves], np.bincount(leaves)[leaves] <= config.QUICK_SCAN
+    masks = [leaves == leaf for leaf in np.unique(leaves[is_free & ~is_small])]
+    masks += [np.arange(density.dim) == index for index in np.flatnonzero(is_free & is_small)]
+    masks = _repeating(density, np.array(masks[:_MOST_ANGLES]), Rows(x, d))
+    if len(masks):
+        masks = _repeating(density, masks, Rows(lbfgs(density, Rows(x, d), starts.scale)[0], d))
+    if not len(masks):
         return None
-    masks = np.array(masks[:_MOST_ANGLES])[:, None, None]
-    trials = x[:, None] + masks * np.array([0, 2, 2 * np.pi, -4 * np.pi])[:, None]
-    d = np.broadcast_to(d[:, None], (*trials.shape[:3], d.shape[1]))
-    count = trials.size // density.dim
-    values = density(trials.reshape(count, -1), d.reshape(count, d.shape[-1]))[0]
-    values = values.reshape(trials.shape[:3])
-    changes = np.abs(values[..., 1:] - values[..., :1]) - _rounding(density, values[..., :1])
-    repeats = np.all(changes[..., 1:] < 0, (1, 2)) & np.any(changes[..., 0] > 0.01, 1)
-    if not len(coordinates := np.flatnonzero(masks[repeats].any((0, 1, 2)))):
-        return None
+    coordinates = np.flatnonzero(masks.any(0))
     return Circles(coordinates, np.full(len(coordinates), -0.5), np.ones(len(coordinates), bool))
+
+
+def _repeating(
+    density: BatchedDensity, masks: Bool[np.ndarray, "masks dim"], points: Rows
+) -> Bool[np.ndarray, "kept dim"]:
+    if not len(masks):
+        return masks
+    trials = points.x[:, None] + masks[:, None, None] * _SHIFTS[:, None]
+    flat = trials.reshape(-1, density.dim)
+    d = np.tile(np.repeat(points.d, len(_SHIFTS), axis=0), (len(masks), 1))
+    values, gradients = density(flat, d)
+    # A shifted angle is rounded too.
+    slack = np.finfo(density.dtype).eps * np.abs(gradients * flat).sum(1) + _rounding(
+        density, values
+    )
+    values, slack = (a.reshape(trials.shape[:3]) for a in (values, slack))
+    changes = np.abs(values[..., 1:] - values[..., :1]) - slack[..., 1:]
+    return masks[np.all(changes[..., 1:] < 0, (1, 2)) & np.any(changes[..., 0] > 0.01, 1)]
 
 
 def recut(

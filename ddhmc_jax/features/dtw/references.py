@@ -67,7 +67,8 @@ class References:
         workers = num_cores() if cells > _THREADED_CELLS and not callable(rules.cost) else 1
 
         def fill(index: int) -> None:
-            tiles = self.tiles[rank[index] // len(self.tiles[0].starts) if mirrored else 0 :]
+            # Mirrored this way round, the last tile, which is part empty, serves few queries.
+            tiles = self.tiles[: rank[index] // len(self.tiles[0].starts) + 1 if mirrored else None]
             query = self._prepared("queries", queries, index)
             self._fill(result[index], query, tiles, radius, workers if len(queries) == 1 else 1)
 
@@ -81,7 +82,7 @@ class References:
             batch = range(start, min(start + _BATCH, len(queries)))
             in_threads(fill_all, [batch[k::workers] for k in range(min(workers, len(batch)))])
         if mirrored:
-            result = np.where(rank[:, None] <= rank, result, result.T)
+            result = np.where(rank[:, None] >= rank, result, result.T)
             np.fill_diagonal(result, 0)
         return result
 
