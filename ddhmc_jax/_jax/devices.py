@@ -1,8 +1,9 @@
 """Work spread over cores, devices and hosts. Every host gets the whole result."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
@@ -16,6 +17,8 @@ from jaxtyping import Float, Int, PyTree
 from ddhmc_jax._checks import check_function
 from ddhmc_jax._jax.compat import is_traced, real_dtype
 from ddhmc_jax._jax.control import Tree
+
+_MOST_THREADS = 1024
 
 
 def spread(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:
@@ -74,12 +77,36 @@ def num_cores() -> int:
 def in_threads(
     function: Callable[[Any], Tree], items: Sequence[Any], workers: int | None = None
 ) -> list[Tree]:
-    """Map on all cores. Compiled code releases the GIL, so this needs no XLA flag."""
-    workers = min(workers or num_cores(), len(items))
-    if workers < 2:
-        return list(map(function, items))
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(_with_settings(function), items))
+    """Map on all cores. Compiled code releases the GIL, so this needs no XLA flag.
+
+    The caller works too, and waits only for helpers that have begun, so calls may nest.
+    """
+    results, errors, queue = {}, {}, iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            for index in queue:
+                try:
+                    results[index] = function(items[index])
+                except Exception as error:
+                    errors[index] = error
+                    break
+        finally:
+            deque(queue, 0)
+
+    spare = range(min(workers or num_cores(), len(items)) - 1)
+    helpers = [_helpers().submit(_with_settings(work)) for _ in spare]
+    work()
+    wait([helper for helper in helpers if not helper.cancel()])
+    if errors:
+        raise errors[min(errors)]
+    return [results[index] for index in range(len(items))]
+
+
+@cache
+def _helpers() -> ThreadPoolExecutor:
+    """Its threads start as they are needed, and stay: starting one costs as much as a small DTW."""
+    return ThreadPoolExecutor(_MOST_THREADS)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ _LANES = 256
 _FEW_LANES = 32
 _SHORTEST = 256
 _CANCELLATION = 1e-3
-_THREADED_CELLS, _BATCH = 2**24, 128
+_THREADED_CELLS, _BATCH = 2**21, 128
 """Fewer cells times channels than this are not worth a thread."""
 
 Series = Sequence[np.ndarray] | np.ndarray
@@ -95,12 +95,14 @@ class References:
         frames[: len(query)] = query - self.origin if is_moved else query
         sizes = np.array([len(query), radius], np.int32)
 
-        def run(tile: _Tile) -> None:
+        def run(share: list[_Tile]) -> None:
+            # All are dispatched before any is awaited, which hides the hand-over to XLA's threads.
             with eval_context():
-                found = tile_distances(self.rules, frames, *tile[1:], sizes)
-            row[tile.members] = np.asarray(found)[: len(tile.members)]
+                found = [tile_distances(self.rules, frames, *tile[1:], sizes) for tile in share]
+            for tile, distances in zip(share, found, strict=True):
+                row[tile.members] = np.asarray(distances)[: len(tile.members)]
 
-        in_threads(run, tiles, workers)
+        in_threads(run, [tiles[k::workers] for k in range(min(workers, len(tiles)))])
         for member in np.flatnonzero(np.isnan(row)).tolist():
             self._prepared(self.name, self.series, member)
         if uses_products(self.rules, query[0].size):
