@@ -36,13 +36,15 @@ def as_numbers(name: str, value: Any) -> AnyArray:
 def as_finite(name: str, value: Any, keep_type: bool = False) -> AnyArray:
     """Floats, which are refused unless finite. Traced values cannot be checked."""
     array = as_numbers(name, value)
+    if array.dtype.kind != "f":
+        return array if keep_type else array.astype(float)
     if not isinstance(array, Tracer) and not np.isfinite(array).all():
         where = tuple(np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist())
         raise ValueError(
             f"`{name}` is NaN or infinite at {where}. Remove or fill such values; for tracks, "
             "`Clip.from_tracks` fills them."
         )
-    return array if array.dtype.kind == "f" or keep_type else array.astype(float)
+    return array
 
 
 def as_positive(name: str, value: Any, zero: bool = False) -> Any:

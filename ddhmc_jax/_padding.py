@@ -8,7 +8,7 @@ import numpy as np
 from ddhmc_jax._jax.compat import AnyArray, Tracer, namespace, real_dtype
 from ddhmc_jax._jax.control import Tree
 
-_ALIGNMENT = 64
+_ALIGNMENT, _WORTH_ALIGNING = 64, 2**14
 
 
 def bucket(length: int, smallest: int = 64) -> int:
@@ -36,8 +36,9 @@ def padded_offsets(array: AnyArray, origin: AnyArray) -> AnyArray:
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array that XLA takes without a copy."""
-    size = math.prod(shape) * dtype.itemsize
+    """An empty array that XLA takes without a copy, unless a copy is quicker."""
+    if (size := math.prod(shape) * dtype.itemsize) < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 

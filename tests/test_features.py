@@ -133,6 +133,8 @@ def test_hog():
     masks, boxes = walker(2), np.tile([24.0, 4, 56, 56], (2, 1))
     moved = dd.hog(np.roll(masks, 9, 2), boxes=boxes + np.array([9, 0, 0, 0]))
     np.testing.assert_allclose(moved, dd.hog(masks, boxes=boxes), atol=1e-3)
+    flipped = dd.hog(masks[..., ::-1], boxes=[[masks.shape[2] - 80, 4, 56, 56]] * 2)
+    np.testing.assert_allclose(flipped, dd.hog(masks, boxes=boxes, mirror=True), atol=1e-3)
 
 
 def test_transformations():

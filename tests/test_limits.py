@@ -10,6 +10,7 @@ import pytest
 from numpyro import distributions as dist
 
 import ddhmc_jax as dd
+from ddhmc_jax._jax.devices import in_threads
 from tests.problems import stored
 from tests.problems.galleries import gesture
 
@@ -69,3 +70,12 @@ def test_refusal_takes_little_memory(limit, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 2**27
     finally:
         tracemalloc.stop()
+
+
+def test_threads_keep_the_order_nest_and_raise_the_first_error():
+    def row(index):
+        return in_threads(lambda column: 10 * index + column, range(3), 3)
+
+    assert in_threads(row, range(4), 4) == [[10 * i, 10 * i + 1, 10 * i + 2] for i in range(4)]
+    with pytest.raises(ValueError, match="'a'"):
+        in_threads(int, ["1", "a", "b", "c"], 4)

@@ -88,9 +88,12 @@ def as_masks(masks: Any) -> Bool[AnyArray, "frames height width"]:
             raise ValueError("`masks` holds NaN or infinite values. Use 0 for the background.")
         most = abs(masks.max())
         masks = (masks > (most / 2 if masks.dtype.kind == "f" else most // 2)) & is_finite
-    if not is_traced(masks) and not masks.any():
+    if is_traced(masks):
+        return masks
+    if not masks.any():
         raise ValueError("`masks` holds no silhouette: every pixel is background.")
-    return masks
+    # MATLAB's arrays come column by column, which would slow every feature.
+    return np.ascontiguousarray(masks)
 
 
 def as_outline(source: Any) -> Outline:
@@ -114,7 +117,7 @@ def outline_of(masks: Any, num_landmarks: int = NUM_LANDMARKS) -> Outline:
 def _packed_rows(masks: Bool[np.ndarray, "frames rows width"]) -> np.ndarray:
     """Whole words pack twice as fast, so each row runs on into the next, and is cut afterwards."""
     width, spare = masks.shape[2], -masks.shape[2] % 32
-    rows = np.ascontiguousarray(masks).reshape(-1, width)
+    rows = masks.reshape(-1, width)
     inner = max(len(rows) + -spare // width, 0)
     last = np.zeros((len(rows) - inner, width + spare), bool)
     last[:, :width] = rows[inner:]

@@ -1,6 +1,6 @@
 """Histograms of oriented gradients, for frames too coarse to give a shape."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ddhmc_jax._checks import as_count, as_finite
+from ddhmc_jax._checks import as_count, as_finite, as_flag
 from ddhmc_jax._jax.compat import namespace
 from ddhmc_jax._padding import padded
 from ddhmc_jax.features.shape import root
@@ -17,7 +17,13 @@ _CHUNK, _CROP_STEP = 16, 48
 
 
 def hog(
-    frames: Any, *, boxes: Any = None, cells: int = 4, cell_size: int = 8, orientations: int = 9
+    frames: Any,
+    *,
+    boxes: Any = None,
+    cells: int = 4,
+    cell_size: int = 8,
+    orientations: int = 9,
+    mirror: bool = False,
 ) -> Float[Array, "frames features"]:
     """A descriptor of each frame: unsigned gradients by cell, normalised in blocks of 2 x 2 cells.
 
@@ -27,6 +33,7 @@ def hog(
         cells: The box is resampled to this many cells each way,
         cell_size: of this many pixels each way.
         orientations: The bins of each cell's histogram.
+        mirror: Whether to describe each box flipped from left to right.
 
     References:
         Dalal and Triggs (2005).
@@ -43,6 +50,7 @@ def hog(
         cells=as_count("cells", cells, 2, 32),
         cell_size=as_count("cell_size", cell_size, 2, 32),
         orientations=as_count("orientations", orientations, 2, 36),
+        mirror=as_flag("mirror", mirror),
     )
     if namespace(frames, boxes, jnp.zeros(())) is jnp:
         return describe(frames, boxes)
@@ -68,7 +76,9 @@ def _cropped(frames: np.ndarray, boxes: np.ndarray, side: int) -> tuple[np.ndarr
 
 
 @partial(jax.jit, static_argnames=("cells", "cell_size", "orientations"))
-def _describe(frames: Array, boxes: Array, cells: int, cell_size: int, orientations: int) -> Array:
+def _describe(
+    frames: Array, boxes: Array, cells: int, cell_size: int, orientations: int, mirror: Array
+) -> Array:
     side = cells * cell_size
 
     def resampling(length: int, start: Array, extent: Array) -> Array:
@@ -76,22 +86,33 @@ def _describe(frames: Array, boxes: Array, cells: int, cell_size: int, orientati
         step = (extent / side)[:, None, None]
         places = start[:, None, None] + step * (jnp.arange(-1, side + 1)[:, None] + 0.5) - 0.5
         distances = jnp.abs(places.clip(0, length - 1) - jnp.arange(length))
-        weights = jnp.maximum(1 - distances / jnp.maximum(step, 1), 0)
+        weights = jnp.maximum(1 - distances / jnp.maximum(jnp.abs(step), 1), 0)
         return weights / weights.sum(-1, keepdims=True)
 
     down = resampling(frames.shape[1], boxes[:, 1], boxes[:, 3])
-    across = resampling(frames.shape[2], boxes[:, 0], boxes[:, 2])
+    left, width = boxes[:, 0], boxes[:, 2]
+    across = resampling(frames.shape[2], left + mirror * width, jnp.where(mirror, -width, width))
     frames = frames.astype(boxes.dtype)
     frames -= frames[:, :1, :1]
     window = jnp.einsum("tih,thw,tjw->tij", down, frames, across, precision="highest")
     dx, dy = window[:, 1:-1, 2:] - window[:, 1:-1, :-2], window[:, 2:, 1:-1] - window[:, :-2, 1:-1]
     strength = root(dx**2 + dy**2)
-    bins = jnp.arctan2(dy, jnp.where(strength == 0, 1, dx)) * orientations / np.pi
+    # The sign does not matter, and arctan2 takes four times as long.
+    is_steep = jnp.abs(dy) > jnp.abs(dx)
+    rise, run = jnp.where(is_steep, -dx, dy), jnp.where(is_steep, dy, dx)
+    bins = (jnp.arctan(rise / jnp.where(run == 0, 1, run)) / np.pi + is_steep / 2) * orientations
     bins = jnp.where(bins < 0, bins + orientations, bins)
     strength, bins = jax.lax.optimization_barrier((strength, bins))
-    apart = jnp.abs(bins[..., None] - jnp.arange(orientations))
-    votes = strength[..., None] * jnp.maximum(1 - jnp.minimum(apart, orientations - apart), 0)
-    votes = votes.reshape(-1, cells, cell_size, cells, cell_size, orientations).sum((2, 4))
+
+    def votes_of(row: int) -> Array:
+        """From one row of pixels in each cell. XLA adds these faster than it reduces an axis."""
+        apart = jnp.abs(bins[:, None, row::cell_size] - jnp.arange(orientations)[:, None, None])
+        nearness = jnp.maximum(1 - jnp.minimum(apart, orientations - apart), 0)
+        return strength[:, None, row::cell_size] * nearness
+
+    votes = jax.lax.optimization_barrier(reduce(jnp.add, map(votes_of, range(cell_size))))
+    votes = reduce(jnp.add, (votes[..., column::cell_size] for column in range(cell_size)))
+    votes = jnp.moveaxis(votes, 1, -1)
     ends = slice(-1), slice(1, None)
     blocks = jnp.concatenate([votes[:, rows, columns] for rows in ends for columns in ends], -1)
 

@@ -179,14 +179,12 @@ def _gradients(clip: Clip, rate: float) -> Float[np.ndarray, "frames features"]:
     images = clip.masks if clip.frames is None else clip.frames
     if images is None:
         raise ValueError("It has neither grey frames nor silhouettes.")
-    boxes = None
+    boxes, mirror = None, False
     if clip.masks is not None:
         outline = clip.outline
         x, top, height = (
             np.asarray(a)[: len(clip)] for a in (outline.center, outline.top, outline.height)
         )
-        x = x[:, 0] + 0.5
-        if outline.travels_left:
-            images, x = images[..., ::-1], images.shape[2] - x
+        x, mirror = x[:, 0] + 0.5, bool(outline.travels_left)
         boxes = np.stack([x - 0.4 * height, top - 0.05 * height, 0.8 * height, 1.1 * height], 1)
-    return resampled(hog(images, boxes=boxes), clip.fps, rate)
+    return resampled(hog(images, boxes=boxes, mirror=mirror), clip.fps, rate)
