@@ -42,7 +42,7 @@ def test_a_point_may_really_be_at_the_origin(x):
     assert clip.positions[:, 0, 0].tolist() == x and not clip.missing.any()
 
 
-@pytest.mark.parametrize("way", ["as written", "spreadsheet", "utf-16"])
+@pytest.mark.parametrize("way", ["as written", "spreadsheet", "utf-16", "titled", "commented"])
 @pytest.mark.parametrize("name", EXPORTS)
 def test_exports_of_capture_systems(name, way, tmp_path):
     text = (FILES / name).read_text("utf-8")
@@ -50,10 +50,18 @@ def test_exports_of_capture_systems(name, way, tmp_path):
         rows = [line.replace("\t", ",").split(",") for line in text.splitlines()]
         rows = [";".join(row + [""] * (9 - len(row))).replace(".", ",") for row in rows]
         text = "\r\n".join(rows)
+    text = f"sep=,\nTrial 3, left foot\n\n{text}" if way == "titled" else text
+    text = text.replace("\nFrame", "\n# Checked\nFrame") if way == "commented" else text
     (path := tmp_path / name).write_bytes(text.encode("utf-16" if way == "utf-16" else "utf-8"))
     clip = dd.read(path)
     assert (clip.fps, clip.unit, clip.points[0]) == (100, EXPORTS[name], "a")
     assert clip.positions[:, 0].tolist() == [[x, 5, 1] for x in range(10, 15)]
+
+
+def test_a_plain_table_may_be_titled_like_an_export(tmp_path):
+    (path := tmp_path / "a.csv").write_text("Trajectories\nframe,x,y\n-,-,-\n0,1,2\n1,3,4\n")
+    clip = dd.read(path, 30)
+    assert (clip.positions[:, 0].tolist(), clip.unit) == ([[1, 2], [3, 4]], None)
 
 
 def test_other_sections_and_no_titles(tmp_path):

@@ -205,6 +205,9 @@ def test_names_that_differ_only_in_case(tmp_path):
     (path := tmp_path / "tracks.csv").write_text("frame,id,x,y\n0,a,1,1\n1,A,2,2")
     with pytest.raises(dd.ReadError, match="only in letter case"):
         dd.read(path, 30)
+    path.write_text("frame,id,x,y\n0,a,1,1\n1,a.,2,2")
+    with pytest.raises(dd.ReadError, match="a full stop"):
+        dd.read(path, 30)
     path.write_text("frame,id,x,y\n0,a,1,1\n0,A,2,2")
     assert dd.read(path, 30).objects == ("A", "a")
 

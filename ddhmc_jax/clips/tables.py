@@ -164,11 +164,11 @@ def _check_spellings(codes: np.ndarray, names: list[str], frames: np.ndarray) ->
     """Names that differ only in case are surely two only if they share a frame."""
     firsts: dict[str, int] = {}
     for code, name in enumerate(names):
-        first = firsts.setdefault(name.casefold(), code)
+        first = firsts.setdefault(name.casefold().rstrip("."), code)
         if first != code and not np.isin(frames[codes == code], frames[codes == first]).any():
             raise ValueError(
-                f"'{names[first]}' and '{name}' differ only in letter case. Spell them alike if "
-                "they are one, or rename one."
+                f"'{names[first]}' and '{name}' differ only in letter case or a full stop. Spell "
+                "them alike if they are one, or rename one."
             )
 
 

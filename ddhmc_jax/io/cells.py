@@ -14,7 +14,7 @@ from ddhmc_jax.clips.tables import Table
 from ddhmc_jax.io.sources import Source
 
 # A spreadsheet's errors, such as #DIV/0!, also start with the sign.
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
+COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
 _UNTIDY = re.compile(r'\n(#|[ \t;,|"\x1a\0]*(\n|$))')
 
 
@@ -72,7 +72,7 @@ def parse_cells(
     text, used = "\n".join(["", *body]), sorted({*columns.numeric, *columns.textual})
     if _UNTIDY.search(text) or (header and header in text):
         rows = [
-            r for r in filled_rows(lines, skipped) if r[1] != header and not _COMMENT.match(r[1])
+            r for r in filled_rows(lines, skipped) if r[1] != header and not COMMENT.match(r[1])
         ]
         numbers, body = [number for number, _ in rows], [line for _, line in rows]
         text = "\n".join(["", *body])

@@ -1,29 +1,32 @@
 """The text exports of capture systems, whose marker names stand above or apart from X, Y, Z."""
 
 import re
-from itertools import islice
+from collections.abc import Iterator
+from itertools import islice, pairwise
 
 from ddhmc_jax.clips.columns import Columns, Place
 from ddhmc_jax.clips.tables import from_columns
 from ddhmc_jax.clips.tracks import Recording
-from ddhmc_jax.io.cells import filled_rows, parse_cells, split_cells
+from ddhmc_jax.io.cells import COMMENT, filled_rows, parse_cells, split_cells
 from ddhmc_jax.io.sources import Source, numbers
 
-_HEADER_LINES = 40
+_HEADER_LINES, _TITLE_LINES = 40, 10
 _AXIS = re.compile(r"([xyz])\d*", re.IGNORECASE)
 _SECTION = re.compile(r'"?(trajectories|devices|joints|segments|model outputs)["\s,;]*', re.I)
+_RATE = re.compile(r'"?[\d.,]+["\s,;]*')
+_TRC, _MOTIVE, _QUALISYS = ("pathfiletype",), ("format version",), ("no_of_frames", "file_version")
 _MOTIVE_UNITS = {"meters": "m", "centimeters": "cm", "millimeters": "mm"}
 
 _Row = tuple[int, list[str]]
 
 
 def is_trc(source: Source) -> bool:
-    return _opens_with(source, "pathfiletype")
+    return _opening(source, _TRC) is not None
 
 
 def read_trc(source: Source) -> Recording:
     """OpenSim's and Motion Analysis's Track Row Column files."""
-    rows, separator = _header(source.lines, 0)
+    rows, separator = _header(source.lines, _opening(source, _TRC) or 0)
     at = _row_of(rows, "frame#")
     if at < 2 or not is_trc(source):
         raise ValueError("line 1: A TRC file starts with PathFileType, then its rate and names.")
@@ -36,7 +39,8 @@ def read_trc(source: Source) -> Recording:
 
 
 def is_vicon(source: Source) -> bool:
-    return bool(_SECTION.fullmatch(next(filled_rows(source.top.splitlines(), 0), (0, ""))[1]))
+    pairs = pairwise(line for _, line in _first_rows(source))
+    return any(_SECTION.fullmatch(title) and _RATE.fullmatch(rate) for title, rate in pairs)
 
 
 def read_vicon(source: Source) -> Recording:
@@ -62,12 +66,12 @@ def read_vicon(source: Source) -> Recording:
 
 
 def is_motive(source: Source) -> bool:
-    return _opens_with(source, "format version")
+    return _opening(source, _MOTIVE) is not None
 
 
 def read_motive(source: Source) -> Recording:
     """OptiTrack's export. Rotations are left out, and so are the markers that a solver predicts."""
-    rows, separator = _header(source.lines, 0)
+    rows, separator = _header(source.lines, _opening(source, _MOTIVE) or 0)
     at, (line, first) = _row_of(rows, "frame"), rows[0]
     facts = dict(zip((key.casefold() for key in first[::2]), first[1::2], strict=False))
     levels = {_cell(cells, 1).casefold(): cells for _, cells in rows[1:at]}
@@ -85,12 +89,12 @@ def read_motive(source: Source) -> Recording:
 
 
 def is_qualisys(source: Source) -> bool:
-    return _opens_with(source, "no_of_frames", "file_version")
+    return _opening(source, _QUALISYS) is not None
 
 
 def read_qualisys(source: Source) -> Recording:
     """Track Manager's 3D export, with or without its columns of frames and its row of titles."""
-    rows, separator = _header(source.lines, 0)
+    rows, separator = _header(source.lines, _opening(source, _QUALISYS) or 0)
     facts = {cells[0].casefold(): (line, cells[1:]) for line, cells in rows}
     names = [name for name in rows[_row_of(rows, "marker_names")][1][1:] if name]
     line, rate = facts.get("frequency", (1, []))
@@ -110,18 +114,20 @@ def read_qualisys(source: Source) -> Recording:
     return _body(source.lines, line_of_data - 1, separator, columns, rate, width)
 
 
-def _opens_with(source: Source, *words: str) -> bool:
-    return (
-        next(filled_rows(source.top.splitlines(), 0), (0, ""))[1]
-        .strip(' "')
-        .casefold()
-        .startswith(words)
-    )
+def _first_rows(source: Source) -> Iterator[tuple[int, str]]:
+    return islice(filled_rows(source.top.splitlines(), 0), _TITLE_LINES)
+
+
+def _opening(source: Source, words: tuple[str, ...]) -> int | None:
+    """How many lines, such as a title, stand above the one that starts with a format's word."""
+    starts = (n for n, line in _first_rows(source) if line.strip(' "').casefold().startswith(words))
+    return next((number - 1 for number in starts), None)
 
 
 def _header(lines: list[str], skipped: int) -> tuple[list[_Row], str]:
     """The first rows as cells, and the separator. A spreadsheet may have changed that."""
-    rows = list(islice(filled_rows(lines, skipped), _HEADER_LINES))
+    rows = (row for row in filled_rows(lines, skipped) if not COMMENT.match(row[1]))
+    rows = list(islice(rows, _HEADER_LINES))
     separator = next((m for m in "\t;" if sum(m in line for _, line in rows[:5]) > 1), ",")
     return [(line, split_cells(text, separator) or [""]) for line, text in rows], separator
 

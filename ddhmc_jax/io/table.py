@@ -94,7 +94,7 @@ def _header(rows: _Rows, separator: str) -> tuple[Columns, int] | None:
             break
         height += 1
         time_unit, unit = (
-            None if column is None else row[column].strip("()[] ").casefold() or None
+            None if column is None else row[column].strip("()[]- ").casefold() or None
             for column in (columns.time, columns.places[0].axes[0])
         )
         if unit != "x":

@@ -95,7 +95,7 @@ def worst_ess(columns):
 
 def print_row(*cells):
     shown = (
-        np.format_float_positional(cell, 3, fractional=False, trim="-")
+        np.format_float_positional(cell, 3, fractional=False, trim="-").replace("nan", "")
         if isinstance(cell, float | np.floating)
         else str(cell)
         for cell in cells

@@ -67,7 +67,7 @@ def real(names):
         experts = peers_to_goal(measure, name, ("NUTS", "dense NUTS"), CAP).values()
         fastest = min([np.inf, *(row["Seconds"] for row in experts)])
         leanest = max([row["ESS/gradient"] for row in experts] or [np.nan])
-        ratios.append([min(fastest, CAP) / seconds, rate / leanest])
+        ratios.append([(fastest if fastest < CAP else np.nan) / seconds, rate / leanest])
         print_row(
             name,
             *worst,
@@ -98,29 +98,33 @@ def seconds_a_draw(name, size):
         model = hard_geometry.hierarchical_logistic(size, 10 * size).model
     else:
         model = hard_geometry.stochastic_volatility(size).model
-    kernel, lengths = dd.DDHMC(model), max(100_000 // size, 20)
-    state = kernel.init(jax.random.key(0), 100)
-    steps = jax.jit(
-        lambda state, count: jax.lax.fori_loop(
-            0, count, lambda _, s: kernel.sample(s, (), {}), state
-        )
-    )
-    state = jax.block_until_ready(steps(state, 100))
+    kernel, lengths = dd.DDHMC(model), max(1_000_000 // size, 50)
+
+    @jax.jit
+    def steps(state, count):
+        def step(_, carry):
+            state = kernel.sample(carry[0], (), {})
+            return state, carry[1] + state.num_steps
+
+        return jax.lax.fori_loop(0, count, step, (state, 0 * state.num_steps))
+
+    with clock() as setup:
+        state, _ = jax.block_until_ready(steps(kernel.init(jax.random.key(0), 100), 100))
     with clock() as seconds:
-        state = jax.block_until_ready(steps(state, lengths))
-    return 1e3 * seconds.running / lengths, int(state.num_steps)
+        _, gradients = jax.block_until_ready(steps(state, lengths))
+    return setup.total, 1e3 * seconds.running / lengths, int(gradients) / lengths
 
 
 def scaling(names):
-    print_header(
-        "Model", "Size", "Milliseconds a draw", "Gradients in the last", "Over the size before"
-    )
+    titles = "Set-up, s", "Milliseconds a draw", "Gradients a draw", "Over the size before"
+    print_header("Model", "Size", *titles, "The same, a gradient")
     for name in names or ("groups", "steps"):
         last = np.nan
         for size in (1000, 10_000, 100_000):
-            found = in_fresh_process(seconds_a_draw, name, size, x64=True, cap=150) or (np.nan, 0)
-            print_row(name, size, *found, found[0] / last)
-            last = found[0]
+            found = in_fresh_process(seconds_a_draw, name, size, x64=True, cap=300) or [np.nan] * 3
+            costs = np.array([found[1], found[1] / found[2]])
+            print_row(name, size, *found, *costs / last)
+            last = costs
 
 
 if __name__ == "__main__":
