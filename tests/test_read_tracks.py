@@ -201,6 +201,11 @@ def test_a_bad_cell_in_the_first_row_is_no_title_or_comment(tmp_path, text):
         dd.read(path, 30)
 
 
+def test_ids_that_look_like_one_number_stay_apart(tmp_path):
+    (path := tmp_path / "tracks.csv").write_text("frame,id,x,y\n0,1.1,1,1\n0,1.10,2,2\n0,01,3,3\n")
+    assert sorted(dd.read(path, 30).objects) == ["01", "1.1", "1.10"]
+
+
 def test_names_that_differ_only_in_case(tmp_path):
     (path := tmp_path / "tracks.csv").write_text("frame,id,x,y\n0,a,1,1\n1,A,2,2")
     with pytest.raises(dd.ReadError, match="only in letter case"):

@@ -110,11 +110,13 @@ def _parsed(
             sep=r"\s+" if separator == " " else separator,
             usecols=used,
             index_col=False,
-            dtype=dict.fromkeys(map(str, columns.textual), "category"),
+            # Asked for categories, pandas 3.1 would take the ids 1.1 and 1.10 for one number.
+            dtype=dict.fromkeys(map(str, columns.textual), object),
             keep_default_na=False,
             na_values={str(column): ["", "NaN", "nan"] for column in columns.numeric},
             skipinitialspace=True,
         )
     if len(table) != len(numbers):
         raise ValueError(f"line {numbers[0]}: A quoted cell spans several lines. Join them.")
+    table = table.astype(dict.fromkeys(map(str, columns.textual), "category"))
     return Table({column: table[str(column)].values for column in used}, "line", numbers)
