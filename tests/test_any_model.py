@@ -111,6 +111,13 @@ def test_ten_thousand_dimensions_need_no_matrix_and_no_history():
     assert_mean((z**2).mean(-1), 1, min_ess=50)
 
 
+def test_a_scan_longer_than_a_batch(monkeypatch):
+    """As in a model of 100,000 dimensions."""
+    monkeypatch.setattr("ddhmc_jax.search.config.BATCH", 64)
+    proposal = dd.DDHMC(lambda: numpyro.sample("x", dist.Normal(3.0).expand([10]))).search()
+    np.testing.assert_allclose(proposal.means, 3, atol=0.01)
+
+
 def two_blocks():
     spread = numpyro.sample("spread", dist.LogNormal(0.0, 0.3))
     sides = dist.LogNormal(np.array([-3.0, 3.0]), 0.1 * spread)

@@ -34,6 +34,7 @@ def interpolated(
     series = np.asarray(series)
     before = np.minimum((times + 1e-6).astype(int), len(series) - 1)
     share = (times - before).clip(0, 1).reshape(-1, *(1,) * (series.ndim - 1))
+    share = share.astype(np.result_type(series, np.float32))
     return (1 - share) * series[before] + share * series[np.minimum(before + 1, len(series) - 1)]
 
 

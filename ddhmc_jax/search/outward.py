@@ -50,7 +50,8 @@ def scan(starts: Starts, basin: Basin, budget: float, is_thorough: bool) -> Scan
     affordable = int(budget / density.cost)
     scanned = rng.permutation(density.dim)[: max(affordable // (2 * points), 1)]
     is_complete, found = len(scanned) == density.dim, []
-    for some in np.array_split(scanned, 1 + len(scanned) * points * density.dim // config.BATCH):
+    at_once = max(config.BATCH // (points * density.dim), 1)
+    for some in np.split(scanned, range(at_once, len(scanned), at_once)):
         levels = (np.arange(points) + rng.random((len(some), 1))) / points
         lines = [_line(starts, center, *line) for line in zip(some, levels, strict=True)]
         values, gradients = density(np.concatenate(lines), basin.fit.d)
