@@ -1,6 +1,7 @@
 """Posteriors with too many modes to list, or with modes that few starts reach."""
 
 import warnings
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,12 @@ from numpyro.distributions.transforms import StickBreakingTransform
 import ddhmc_jax as dd
 from ddhmc_jax.mcmc import symmetries
 from ddhmc_jax.mcmc.reparameterisation import Circles
+from ddhmc_jax.mcmc.transports import diagonal
 from ddhmc_jax.sampling import driver
 from ddhmc_jax.sampling.verdict import search_doubts
-from ddhmc_jax.search import config
+from ddhmc_jax.search import config, outward
+from ddhmc_jax.search.driver import Search
+from ddhmc_jax.search.modes import Basin, ModeSet
 from tests.helpers import TOLERANCE, assert_mean, assert_normal, draws_of, sample
 from tests.problems import many_modes, rough
 from tests.problems.known_masses import unequal_modes
@@ -188,11 +192,35 @@ def test_a_search_cut_short_warns_in_every_interface():
 def test_evidence_is_refused_where_tempering_proves_a_miss():
     result = dd.sample(many_modes.wells(pairs=1).model)
     record = result.proposal.search
-    assert abs(record.tempered_evidence - dd.log_evidence(result).value) < 1
-    record = record._replace(tempered_evidence=record.tempered_evidence + 10)
+    evidence = dd.log_evidence(result).value
+    assert record.tempered_evidence < evidence - 2
+    record = record._replace(tempered_evidence=evidence + 10)
     result.proposal = result.proposal._replace(search=record)
     with pytest.raises(ValueError, match="a mode was missed"):
         dd.log_evidence(result)
+
+
+def test_tempering_weighs_a_mode_that_ascents_lose(monkeypatch):
+    monkeypatch.setattr(Search, "climb_from", lambda *_: None)
+    monkeypatch.setattr(ModeSet, "modes", lambda found: [found.main] if found.basins else [])
+    problem = many_modes.wells(pairs=1)
+    with warnings.catch_warnings(action="ignore"):
+        record = dd.DDHMC(problem.model).search().search
+    assert -2.5 < record.tempered_evidence - problem.log_evidence < 0
+
+
+def test_screens_find_a_narrow_mode_beside_a_wide_one_with_no_help_from_scans(monkeypatch):
+    monkeypatch.setattr(outward, "_best_others", lambda basin, index, tops, values: tops[:0])
+    problem = many_modes.decoy(seed=20)
+    assert problem.error(dd.sample(problem.model, num_samples=500).get_samples()) < 0.03
+
+
+def test_a_scan_keeps_a_far_higher_hump_within_a_wide_mode():
+    """As when a sinusoid has no size yet, so that its period may be anything."""
+    wide = diagonal(np.zeros(1), np.full(1, 5.0))
+    basin = Basin(wide, 0.0, SimpleNamespace(transport=wide))
+    tops = np.array([[0.1], [1.0], [2.0]])
+    assert outward._best_others(basin, 0, tops, np.array([0.0, 30.0, -1.0])).tolist() == [[1.0]]
 
 
 def test_a_mode_that_warm_up_finds_goes_back_to_the_search(monkeypatch):

@@ -51,7 +51,7 @@ class SearchRecord(NamedTuple):
         num_starts: How many starts were optimised.
         unseen_mass: An estimate of the mass in modes that the mixture lacks.
         is_cut_short: Whether it stopped, for want of effort, before it could tell.
-        tempered_evidence: The log evidence by sequential Monte Carlo, or minus infinity.
+        tempered_evidence: The log evidence that sequential Monte Carlo put outside every mode.
     """
 
     hits: Int[AnyArray, " components"]

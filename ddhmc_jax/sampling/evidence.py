@@ -65,7 +65,7 @@ def log_evidence(mcmc: Any, *, seed: int = 0) -> Evidence:
     if missed > _PROVEN_MISS:
         raise ValueError(
             f"Tempering found {missed:.1f} nats more evidence than the draws hold, so a mode was "
-            "missed. Pass `search_effort=10` to `DDHMC`."
+            "missed. Raise the kernel's `search_effort` tenfold."
         )
     if doubts:
         warn(f"The evidence may be off by more than its standard error. {doubts[0]}")

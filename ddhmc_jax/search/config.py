@@ -49,6 +49,10 @@ LONGEST_NEWTON = 30.0
 SCANNED_STARTS, MOST_SCANNED_STARTS, SCREENED_STARTS = 8, 96, 64
 SCREENS_PER_POINT, MOST_SCREENS = 16, 2**20
 """Blocks redrawn at random, for each point that a scan needs: decoy, transit."""
+SPARE_SCREEN_SHARE, MOST_SCREEN_REPEATS = 0.1, 4
+"""A cheap density gets up to this many times as many, within this share of the budget: decoy."""
+SCREEN_CELLS = 256
+"""The stretches of a rugged coordinate's prior, of which each gives its best start: decoy."""
 NEAR, FAR = 2.0, 30.0
 """In the mode's widths: how far a scan's hump, and a screened start, must lie from its centre."""
 LARGE_GAIN, MOST_CLIMBS = 8.0, 40

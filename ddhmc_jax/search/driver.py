@@ -24,12 +24,12 @@ from ddhmc_jax.search.hierarchy import fit_hierarchy
 from ddhmc_jax.search.low_rank import fit_low_rank
 from ddhmc_jax.search.meanfield import look_for_mass
 from ddhmc_jax.search.modes import ModeSet, Peaks
-from ddhmc_jax.search.orbits import Orbits
+from ddhmc_jax.search.orbits import Orbits, canonical
 from ddhmc_jax.search.outward import scan, screen
 from ddhmc_jax.search.precision import check_precision
 from ddhmc_jax.search.starts import Starts
 from ddhmc_jax.search.surprise import surprising
-from ddhmc_jax.search.tempering import temper
+from ddhmc_jax.search.tempering import share_outside, temper
 
 
 class NoFiniteDensityError(ValueError):
@@ -339,8 +339,12 @@ class Search:
             effort * min(config.PARTICLES, config.TEMPERING_WORK / density.cost / evaluations)
         )
         if density.has_prior and not self.orbits.has_one_peak and count >= config.TEMPERED_STARTS:
-            particles, self._tempered_evidence = temper(self.starts, count)
+            particles, log_evidence = temper(self.starts, count)
             self.climb_from(particles.take(slice(None, None, count // config.TEMPERED_STARTS)))
+            images = canonical(density, self.orbits.folded, particles)
+            self._tempered_evidence = log_evidence + np.log(
+                share_outside(self.found.modes(), images)
+            )
 
     def _has_too_few_starts(self) -> bool:
         """A costly model has few, which is no cause for doubt if they all met."""

@@ -88,19 +88,29 @@ def screen(starts: Starts, basin: Basin, scanned: Scan, budget: float) -> tuple[
     density, rng, center = starts.density, starts.rng, basin.fit.transport.center
     weights = np.where(scanned.humps >= config.RUGGED_HUMPS, scanned.resolution, 0)
     wanted = min(config.SCREENS_PER_POINT * weights.sum(), config.MOST_SCREENS)
-    count = int(min(wanted * starts.effort, budget / density.own_cost))
-    best, values = np.zeros((0, density.dim)), np.zeros(0)
+    affordable, spare = budget / density.own_cost, config.SPARE_SCREEN_SHARE
+    count = np.clip(spare * affordable / (wanted * starts.effort), 1, config.MOST_SCREEN_REPEATS)
+    count = int(min(count * wanted * starts.effort, affordable))
+    best, values, cells = np.zeros((0, density.dim)), np.zeros(0), np.zeros(0, int)
     for size in np.diff([*range(0, count, config.BATCH // density.dim + 1), count]).tolist():
         x, rows = np.tile(center, (size, 1)), np.arange(size)
         rugged = rng.choice(density.dim, size, p=weights / weights.sum())
-        for chosen in (rugged, *rng.integers(density.dim, size=(2, size))):
-            x[rows, chosen] = starts.quantile(chosen, rng.random(size))
+        for chosen in (*rng.integers(density.dim, size=(2, size)), rugged):
+            x[rows, chosen] = starts.quantile(chosen, levels := rng.random(size))
         is_far = np.abs(x[rows, rugged] - center[rugged]) > config.FAR * widths_of(basin)[rugged]
         values = np.append(values, np.where(is_far, density.values(x, basin.fit.d), -np.inf))
-        kept = np.argsort(-values)[: config.SCREENED_STARTS]
-        best, values = np.concatenate([best, x])[kept], values[kept]
+        cells = np.append(cells, ((rugged + levels) * config.SCREEN_CELLS).astype(int))
+        kept = _best_and_varied(values, cells)
+        best, values, cells = np.concatenate([best, x])[kept], values[kept], cells[kept]
     best = best[np.isfinite(values)]
     return Rows(best, np.tile(basin.fit.d, (len(best), 1))), count >= wanted / 2
+
+
+def _best_and_varied(values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """The best points, and the best of each of the best cells. One wide mode may own the former."""
+    order = np.argsort(-values)
+    leaders = np.sort(np.unique(cells[order], return_index=True)[1])[: config.SCREENED_STARTS]
+    return order[np.union1d(leaders, np.arange(min(config.SCREENED_STARTS // 2, len(order))))]
 
 
 def _line(starts: Starts, center: np.ndarray, index: int, levels: np.ndarray) -> np.ndarray:
@@ -147,10 +157,11 @@ def _relaxed(
 
 
 def _best_others(basin: Basin, index: int, tops: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A lone hump is the basin's own."""
+    """A lone or nearby hump is the basin's own, unless it is far higher than the basin's peak."""
     distances = np.abs(tops[:, index] - basin.fit.transport.center[index])
     is_other = (distances > config.NEAR * basin.peak.scale[index]) & (len(tops) > 1)
     is_other[np.argmin(distances) if len(tops) else []] = False
+    is_other |= values > basin.logdensity + config.LARGE_GAIN
     high = np.sum(values[is_other] > basin.logdensity - config.NEGLIGIBLE)
     count = np.clip(high, config.SCANNED_STARTS, config.MOST_SCANNED_STARTS)
     return tops[is_other][np.argsort(-values[is_other])[:count]]

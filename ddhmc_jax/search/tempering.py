@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import logsumexp, softmax
+from scipy.special import chdtri, logsumexp, softmax
 
 from ddhmc_jax.search import config
 from ddhmc_jax.search.batched import BatchedDensity, Rows
+from ddhmc_jax.search.modes import Basin
 from ddhmc_jax.search.starts import Starts
+
+_OUTSIDE = 1e-6
+"""The share of a mode's Gaussian that lies beyond its edge."""
 
 
 class Tempered(NamedTuple):
@@ -50,6 +54,12 @@ def temper(starts: Starts, count: int) -> Tempered:
             ):
                 old[taken] = new[taken]
     return Tempered(rows, log_evidence if power == 1 else -np.inf)
+
+
+def share_outside(modes: list[Basin], particles: Rows) -> float:
+    """Only these can show a miss: one lucky particle in a narrow mode overstates its evidence."""
+    squares = [np.sum(mode.fit.transport.inverse(particles.x) ** 2, axis=1) for mode in modes]
+    return float(np.mean(np.min(squares, axis=0) > chdtri(particles.x.shape[1], _OUTSIDE)))
 
 
 def _split(density: BatchedDensity, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
