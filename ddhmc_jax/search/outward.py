@@ -95,8 +95,10 @@ def screen(starts: Starts, basin: Basin, scanned: Scan, budget: float) -> tuple[
     for size in np.diff([*range(0, count, config.BATCH // density.dim + 1), count]).tolist():
         x, rows = np.tile(center, (size, 1)), np.arange(size)
         rugged = rng.choice(density.dim, size, p=weights / weights.sum())
-        for chosen in (*rng.integers(density.dim, size=(2, size)), rugged):
-            x[rows, chosen] = starts.quantile(chosen, levels := rng.random(size))
+        for other in rng.integers(density.dim, size=(2, size)):
+            x[rows, other] = starts.quantile(other, rng.random(size))
+        levels = rng.random(size)
+        x[rows, rugged] = starts.quantile(rugged, levels)
         is_far = np.abs(x[rows, rugged] - center[rugged]) > config.FAR * widths_of(basin)[rugged]
         values = np.append(values, np.where(is_far, density.values(x, basin.fit.d), -np.inf))
         cells = np.append(cells, ((rugged + levels) * config.SCREEN_CELLS).astype(int))
