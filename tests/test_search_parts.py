@@ -9,12 +9,12 @@ from jax.scipy.stats import multivariate_normal, norm
 import ddhmc_jax as dd
 from ddhmc_jax._jax.program import Program
 from ddhmc_jax.adaptation import config
-from ddhmc_jax.adaptation.metric import moments_of, observe
+from ddhmc_jax.adaptation.metric import moments_of, observe, refit
 from ddhmc_jax.adaptation.step_size import update_step_sizes
 from ddhmc_jax.adaptation.weights import update_weights
 from ddhmc_jax.adaptation.windows import pooled_schedule
 from ddhmc_jax.mcmc.proposal import Tuning
-from ddhmc_jax.mcmc.transports import diagonal
+from ddhmc_jax.mcmc.transports import dense, diagonal
 from ddhmc_jax.sampling.logdensity import prepare
 from ddhmc_jax.search.batched import BatchedDensity, Rows
 from ddhmc_jax.search.build import unseen_mass
@@ -181,3 +181,17 @@ def test_work_on_the_data_alone_stays_out_of_the_function():
     program = Program.trace(lambda x: x * jax.scipy.special.gammaln(jnp.asarray(counts) + 1), 1.0)
     assert "lgamma" not in str(jax.make_jaxpr(program.bind())(1.0))
     np.testing.assert_allclose(program.bind()(2.0), 2 * np.log([1, 1, 2, 6, 24]), atol=1e-12)
+
+
+@pytest.mark.parametrize("angle", [0.0, 0.4, np.pi / 4])
+def test_a_wall_gets_its_width_whatever_the_old_transports_axes(angle):
+    """A normal beside an exponential, whose gradient is constant."""
+    rng, rate = np.random.default_rng(0), 20.0
+    x = np.c_[rng.normal(size=4000), rng.exponential(1 / rate, 4000)]
+    gradients = np.c_[-x[:, 0], np.full(4000, -rate)]
+    old = dense(
+        np.zeros(2), np.cos(angle) * np.eye(2) + np.sin(angle) * np.array([[0, 1], [-1, 0]])
+    )
+    moments = moments_of(old.inverse(x), old.pullback(gradients), is_dense=True)
+    new, _ = refit(old, Tuning(np.float64(0.3), 0.0, np.True_, np.False_), moments)
+    np.testing.assert_allclose(np.linalg.norm(new.scale, axis=1), [1, 1 / rate], rtol=0.3)

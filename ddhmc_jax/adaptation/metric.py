@@ -133,8 +133,8 @@ def refit(transport: Affine, tuning: Tuning, moments: Moments) -> tuple[Affine, 
     xp = namespace(moments)
     with jax.default_matmul_precision("highest"):
         # At a wall the gradient has a mean and hardly varies, which would pass for a vast width.
-        push = xp.where(tuning.uses_nuts, moments.gradient_mean**2, 0)
-        push = xp.diag(push) if moments.gradient_cov.ndim == 2 else push
+        push = xp.where(tuning.uses_nuts, moments.gradient_mean, 0)
+        push = xp.outer(push, push) if moments.gradient_cov.ndim == 2 else push**2
         moments = moments._replace(gradient_cov=moments.gradient_cov + push)
         fit = fit_gaussian(moments, ridge=2 / moments.count + 1e-3)
         retuned = tuning_for(fit.non_gaussianity, fit.worst_non_gaussianity, tuning.step_size)

@@ -19,7 +19,7 @@ from tests.problems import known_masses, many_modes
 from tests.problems import rough as rough_problems
 
 PROBLEMS = many_modes.PROBLEMS | known_masses.PROBLEMS | rough_problems.PROBLEMS
-SEEDS, GOAL = range(501, 506), 0.03
+SEEDS, GOAL = range(601, 606), 0.03
 SIZES = {
     "tones": {"count": 4, "rows": 150},
     "decoy": {"nights": 80, "span": 6000},
