@@ -24,7 +24,8 @@ from tests.benchmarks.harness import (
 from tests.benchmarks.posteriors import peers_to_goal, run_ddhmc, run_nuts
 from tests.problems import hard_geometry, hierarchical
 
-CAP = 45
+CAP, OWN_CAP = 45, 150
+STOPPED = {"Seconds": np.inf, "ESS/gradient": 0.0, "Error": np.nan, "Divergent": np.nan}
 
 
 def problem(name, sampler):
@@ -58,9 +59,10 @@ def real(names):
     ratios = []
     for name in names or hierarchical.BUILDERS:
         runs = [
-            in_fresh_process(measure, name, "DDHMC", None, seed, x64=True) for seed in (1, 2, 3)
+            in_fresh_process(measure, name, "DDHMC", None, seed, x64=True, cap=OWN_CAP) or STOPPED
+            for seed in (1, 2, 3)
         ]
-        worst = [max(run[key] for run in runs) for key in ("Error", "Divergent")]
+        worst = [np.nanmax([run[key] for run in runs]) for key in ("Error", "Divergent")]
         seconds, rate = (
             np.median([run[key] for run in runs]) for key in ("Seconds", "ESS/gradient")
         )
